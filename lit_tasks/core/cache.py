@@ -1,0 +1,43 @@
+"""The per-user cache for what is derived from data. Nothing is written into a data folder."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+
+def cache_root() -> Path:
+    """The folder that ``LIT_TASKS_CACHE`` names, or else the platform's cache folder."""
+    return Path(os.environ.get("LIT_TASKS_CACHE") or user_cache_path("lit_tasks")).expanduser()
+
+
+def node_lock(name: str) -> FileLock:
+    """A lock that makes the processes of one machine take turns."""
+    cache_root().mkdir(parents=True, exist_ok=True)
+    return FileLock(cache_root() / f".{name}.lock")
+
+
+def cached_folder(name: str, build: Callable[[Path], None]) -> Path:
+    """The cache's folder ``name``, which ``build`` fills once, however many processes ask."""
+    folder = cache_root() / name
+    with node_lock(name):
+        if not folder.exists():
+            staged = folder.with_name(f".{name}.partial")
+            shutil.rmtree(staged, ignore_errors=True)
+            staged.mkdir()
+            build(staged)
+            staged.rename(folder)
+    return folder
+
+
+def digest(*arrays: np.ndarray) -> str:
+    """A short name for the contents of some arrays."""
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(np.ascontiguousarray(array).view(np.uint8).data)
+    return hashed.hexdigest()[:16]

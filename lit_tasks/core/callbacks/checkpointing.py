@@ -1,0 +1,173 @@
+"""When to write ``last.ckpt``, ``best.ckpt`` and snapshots."""
+
+import filecmp
+import logging
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from lit_tasks.core.callbacks.signals import StopRequest
+from lit_tasks.core.checkpoints import AtomicCheckpointIO
+from lit_tasks.core.errors import RunError
+from lit_tasks.core.files import replacing
+
+log = logging.getLogger(__name__)
+
+FOLDER, LAST, BEST = "checkpoints", "last.ckpt", "best.ckpt"
+
+
+class Checkpoints(Checkpoint):
+    """Keep the newest and the best state in ``default_root_dir/checkpoints``.
+
+    ``last.ckpt`` is written at each validation, on a timer, and at the optimiser step after
+    SIGTERM or Ctrl-C. The last step of a run is always validated.
+
+    Args:
+        every_n_minutes: The longest time between two writes of last.ckpt.
+        every_n_steps: Also keep a snapshot every so many optimiser steps.
+        every_n_epochs: Also keep a snapshot every so many epochs.
+        monitor: The score whose highest value picks best.ckpt; by default the task's headline.
+    """
+
+    def __init__(
+        self,
+        every_n_minutes: float = 10.0,
+        every_n_steps: int | None = None,
+        every_n_epochs: int | None = None,
+        monitor: str | None = None,
+    ) -> None:
+        self.every_n_minutes = every_n_minutes
+        self.every_n_steps = every_n_steps
+        self.every_n_epochs = every_n_epochs
+        self.monitor = monitor
+        self.best_score: float | None = None
+        self._scores: dict[str, float] = {}
+        self._finished = False
+        self._copies: list[str] = []
+        self._overdue = False
+        self._between_steps = True
+        self._stop = StopRequest()
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        self._folder = Path(trainer.default_root_dir) / FOLDER
+        if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
+            trainer.strategy.checkpoint_io = AtomicCheckpointIO()
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        resumed_alike = trainer.strategy.broadcast(trainer.global_step) == trainer.global_step
+        if not trainer.strategy.reduce_boolean_decision(resumed_alike):
+            raise RunError(f"The nodes see different files in {self._folder}. Share that folder.")
+        if not trainer.strategy.broadcast((self._folder / BEST).exists()):
+            self.best_score = None
+        # EarlyStopping reads these at the end of the epoch that a run resumes in.
+        trainer.callback_metrics.update({k: torch.tensor(v) for k, v in self._scores.items()})
+        self._step = trainer.global_step
+        self._saved_at = time.monotonic()
+        self._finished = False
+        self._stop.listen(trainer)
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        # Accumulated gradients are not saved, so only an optimiser step is a place to resume from.
+        self._between_steps = trainer.global_step > self._step
+        if not self._between_steps:
+            return
+        self._step = trainer.global_step
+        self._copies += self._snapshots(trainer)
+        last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
+        if last_epoch or self._step == trainer.max_steps:
+            trainer.should_stop = True
+        if _is_ending(trainer) and trainer.enable_validation and sum(trainer.num_val_batches):
+            # Lightning validates when it is told to stop, but only in an epoch whose turn it is.
+            trainer.check_val_every_n_epoch = None
+            return
+        late = time.monotonic() - self._saved_at >= 60 * self.every_n_minutes
+        wanted = late or self._stop.received or self._copies or self._overdue or _is_ending(trainer)
+        if trainer.strategy.reduce_boolean_decision(bool(wanted), all=False):
+            self._save(trainer)
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.state.fn != "fit" or trainer.sanity_checking:
+            return
+        metrics = trainer.callback_metrics
+        self._scores = {k: float(v) for k, v in metrics.items() if k.startswith("val/")}
+        monitor = self.monitor or f"val/{getattr(module, 'headline', '')}"
+        score = trainer.strategy.broadcast(float(metrics[monitor]) if monitor in metrics else None)
+        if score is None and self.monitor:
+            log.warning(f"{monitor} was not logged, so {BEST} is not written. See metrics.json.")
+        improved = score is not None and (self.best_score is None or score > self.best_score)
+        if improved:
+            self.best_score = score
+        if self._between_steps:
+            self._copies += [BEST] if improved else []
+            self._save(trainer)
+        else:
+            self._overdue = True
+            if improved:
+                trainer.save_checkpoint(self._folder / BEST, weights_only=False)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if _is_ending(trainer) and not self._finished:
+            self._save(trainer)
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._stop.release()
+
+    def on_exception(self, trainer: Trainer, *_: Any) -> None:
+        self._stop.release()
+
+    def _snapshots(self, trainer: Trainer) -> list[str]:
+        names = []
+        epoch = trainer.current_epoch + 1
+        if self.every_n_steps and self._step % self.every_n_steps == 0:
+            names.append(f"step-{self._step:07d}.ckpt")
+        if self.every_n_epochs and trainer.is_last_batch and epoch % self.every_n_epochs == 0:
+            names.append(f"epoch-{epoch:04d}.ckpt")
+        return names
+
+    def _save(self, trainer: Trainer) -> None:
+        self._finished = _is_ending(trainer)
+        if not trainer.fast_dev_run:
+            trainer.save_checkpoint(self._folder / LAST, weights_only=False)
+            if trainer.is_global_zero:
+                copy_last(self._folder, self._copies)
+        self._copies, self._overdue, self._saved_at = [], False, time.monotonic()
+        asked_to_stop = trainer.strategy.reduce_boolean_decision(self._stop.received > 0, all=False)
+        if asked_to_stop and not self._finished:
+            log.warning(
+                f"Stopped at step {trainer.global_step}, saved in {self._folder / LAST}. "
+                "Run the same command again to resume."
+            )
+            self._stop.exit(trainer)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "best_score": self.best_score,
+            "scores": self._scores,
+            "finished": self._finished,
+            "copies": self._copies,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best_score, self._scores = state_dict["best_score"], state_dict["scores"]
+
+
+def _is_ending(trainer: Trainer) -> bool:
+    epochs = trainer.current_epoch + trainer.is_last_batch
+    long_enough = epochs >= (trainer.min_epochs or 0)
+    return trainer.should_stop and long_enough and trainer.global_step >= (trainer.min_steps or 0)
+
+
+def copy_last(folder: Path, names: list[str]) -> None:
+    """Copy ``last.ckpt`` to the names that it lists. Safe to repeat after a kill."""
+    for name in names:
+        # The list is read back from a file, so it must not lead out of the folder.
+        copy = folder / Path(name).name
+        if not (copy.exists() and filecmp.cmp(folder / LAST, copy, shallow=False)):
+            with (folder / LAST).open("rb") as source, replacing(copy) as target:
+                shutil.copyfileobj(source, target)

@@ -1,0 +1,78 @@
+"""What a run tells its user: the opening lines, the scores and a picture of a batch."""
+
+import logging
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from torchvision.utils import make_grid
+
+from lit_tasks.core.images import channels_first, write_image
+from lit_tasks.core.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+PICTURED_SAMPLES = 32
+
+
+class Report(Callback):
+    """Writes ``metrics.json``, ``pictures/`` and the log's lines.
+
+    Attributes:
+        origin: What the run was started with. Checkpoints keep it, to refuse another run's.
+        scored_step: The step of the checkpoint that ``validate`` or ``test`` scores.
+    """
+
+    def __init__(self) -> None:
+        self.origin: dict[str, Any] = {}
+        self.scored_step = 0
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        packages = ("lit_tasks", "torch", "lightning")
+        versions = ", ".join(f"{name} {version(name)}" for name in packages)
+        log.info(f"{versions}, Python {platform.python_version()}")
+        device = module.device
+        hardware = (
+            torch.cuda.get_device_name(device)
+            if device.type == "cuda"
+            else f"{device.type} ({platform.machine()}, {torch.get_num_threads()} threads)"
+        )
+        log.info(f"{trainer.world_size} x {hardware}, {trainer.precision}")
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        kind = "synthetic " if data.is_synthetic else ""
+        log.info(f"{len(data.split('train')):,} {kind}training samples in {data.folder}")
+        parameters = sum(parameter.numel() for parameter in module.parameters())
+        log.info(f"{type(module).__name__}: {parameters:,} parameters")
+        for logger in trainer.loggers:
+            logger.log_hyperparams(self.origin["config"])
+
+    def on_train_batch_start(
+        self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        if trainer.is_global_zero and trainer.global_step == batch_idx == 0:
+            data = trainer.datamodule  # type: ignore[attr-defined]
+            pictures = data.pictures([column[:PICTURED_SAMPLES] for column in batch])
+            grid = make_grid([channels_first(picture) for picture in pictures], pad_value=128)
+            path = Path(trainer.default_root_dir) / "pictures" / "train_batch.png"
+            write_image(path, grid.permute(1, 2, 0).numpy())
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if not trainer.sanity_checking:
+            self._record(trainer, "val/")
+
+    def on_test_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._record(trainer, "test/")
+
+    def _record(self, trainer: Trainer, prefix: str) -> None:
+        if not trainer.is_global_zero:
+            return
+        step = trainer.global_step if trainer.state.fn == "fit" else self.scored_step
+        scores = {k: float(v) for k, v in trainer.callback_metrics.items() if k.startswith(prefix)}
+        log.info("  ".join([f"step {step}", *(f"{k} {v:.4f}" for k, v in scores.items())]))
+        RunFolder(trainer.default_root_dir).update_metrics({"step": step, **scores})
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.origin

@@ -1,0 +1,193 @@
+"""The DataModule that every task extends."""
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from lightning import LightningDataModule
+from torch import nn
+from torch.utils.data import DataLoader, Sampler
+
+from lit_tasks.core.cache import cached_folder
+from lit_tasks.core.errors import InputError
+from lit_tasks.core.images import displayable
+from lit_tasks.core.sampling import EvalSampler, Samples, TrainSampler
+from lit_tasks.core.workers import default_workers, start_worker
+
+log = logging.getLogger(__name__)
+
+SYNTHETIC = ":synthetic:"
+"""The ``root`` that stands for the task's generated demo data."""
+
+
+class TaskDataModule(LightningDataModule):
+    """Loaders whose order and draws depend only on the seed and the place in the run.
+
+    The seed is the one given to ``lightning.seed_everything``, or else 0. A task supplies
+    ``read_split``, ``names``, ``fingerprint``, ``preprocessing`` and its demo data.
+    """
+
+    demo_name: ClassVar[str]
+    """The demo data's folder in the cache. Its version rises whenever ``write_demo`` changes."""
+    write_demo: ClassVar[Callable[[Path], None]]
+    collate: Callable[[Any], Any] | None = None
+
+    def __init__(
+        self,
+        root: str | Path,
+        batch_size: int,
+        eval_batch_size: int,
+        augmentations: Sequence[nn.Module],
+        num_workers: int | None,
+    ) -> None:
+        super().__init__()
+        self.root = root
+        self.batch_size = batch_size
+        self.eval_batch_size = eval_batch_size
+        self.augment = nn.Sequential(*augmentations)
+        self.num_workers = num_workers
+        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
+        self._splits: dict[str, Samples | None] = {}
+        self._epoch = self._batches_done = 0
+        self._idle = False
+
+    def read_split(self, split: str) -> Samples | None:
+        """The samples of ``train``, ``val`` or ``test``, or None if the data has no such split."""
+        raise NotImplementedError
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the classes or keypoints, in label order."""
+        raise NotImplementedError
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest that stays the same when the training set moves, and not when it changes."""
+        raise NotImplementedError
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """How files become pixels, as plain data for the checkpoint."""
+        raise NotImplementedError
+
+    def train_sampler(self, world_size: int, rank: int) -> TrainSampler:
+        return TrainSampler(self.split("train"), self.batch_size, self.seed, world_size, rank)
+
+    def pictures(self, batch: Any) -> list[np.ndarray]:
+        """RGB images that show a training batch."""
+        return displayable(batch[0])
+
+    @property
+    def is_synthetic(self) -> bool:
+        return self.root == SYNTHETIC
+
+    @cached_property
+    def folder(self) -> Path:
+        """The data folder that ``root`` stands for."""
+        if self.is_synthetic:
+            return cached_folder(self.demo_name, type(self).write_demo)
+        folder = Path(self.root).expanduser()
+        if not folder.is_dir():
+            raise InputError(f"There is no folder {folder}. Set data.root to the data's folder.")
+        return folder
+
+    def split(self, split: str) -> Samples | None:
+        """``read_split``, read once."""
+        if split not in self._splits:
+            self._splits[split] = self.read_split(split)
+        return self._splits[split]
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit":
+            self.split("train")
+            if self.split("val") is None:
+                log.warning(f"{self.folder} has no validation split: training without scores.")
+            return
+        if stage == "test" and self.split("test") is not None:
+            return
+        if self.split("val") is None:
+            raise InputError(f"{self.folder} has no validation split to score. Add one.")
+        if stage == "test":
+            log.warning(f"{self.folder} has no test split: scoring the validation split.")
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        world_size, rank = self._ranks()
+        sampler = self.train_sampler(world_size, rank)
+        if self.trainer is not None and self.trainer.ckpt_path is not None:
+            sampler.resume(self._epoch, self._batches_done)
+        else:
+            self._epoch = self._batches_done = 0
+        return self._loader(self.split("train"), sampler, self.batch_size // world_size)
+
+    def val_dataloader(self) -> DataLoader[Any] | list[Any]:
+        return self._eval_loader(self.split("val"))
+
+    def test_dataloader(self) -> DataLoader[Any] | list[Any]:
+        return self._eval_loader(self.split("test") or self.split("val"))
+
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if self.trainer is None or not self.trainer.training:
+            return None if self._idle else batch
+        if self.trainer.current_epoch != self._epoch:
+            self._epoch, self._batches_done = self.trainer.current_epoch, 0
+        self._batches_done += 1
+        pixels, *labels = batch
+        self._seed_step(pixels.device)
+        return (self.augment(pixels / 255), *labels) if self.augment else batch
+
+    def state_dict(self) -> dict[str, Any]:
+        if self.trainer is None or self.trainer.state.fn != "fit":
+            return {}
+        epoch, batches_done = self._epoch, self._batches_done
+        epochs_done = self.trainer.fit_loop.epoch_progress.current.processed
+        if epochs_done > epoch:
+            epoch, batches_done = epochs_done, 0
+        elif batches_done >= self.trainer.num_training_batches:
+            # limit_train_batches ends an epoch before the sampler does.
+            batches_done = len(self.trainer.train_dataloader or ())
+        return {"seed": self.seed, "epoch": epoch, "batches_done": batches_done}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if state_dict:
+            self.seed = state_dict["seed"]
+            self._epoch, self._batches_done = state_dict["epoch"], state_dict["batches_done"]
+
+    def _ranks(self) -> tuple[int, int]:
+        return (self.trainer.world_size, self.trainer.global_rank) if self.trainer else (1, 0)
+
+    def _seed_step(self, device: torch.device) -> None:
+        """Seed augmentation and dropout by the step, so that there is no random state to save."""
+        place = [self.seed, self._epoch, self._batches_done, self._ranks()[1]]
+        seed = int(np.random.SeedSequence(place).generate_state(1)[0])
+        # torch.manual_seed would also queue a slow call for each backend that is not in use.
+        torch.default_generator.manual_seed(seed)
+        if device.type != "cpu":
+            torch.get_device_module(device).manual_seed(seed)
+
+    def _eval_loader(self, samples: Samples | None) -> DataLoader[Any] | list[Any]:
+        if samples is None:
+            return []
+        sampler = EvalSampler(samples, self.eval_batch_size, *self._ranks())
+        self._idle = sampler.idle
+        return self._loader(samples, sampler, self.eval_batch_size)
+
+    def _loader(self, samples: Any, sampler: Sampler[Any], batch_size: int) -> DataLoader[Any]:
+        workers = default_workers(self.trainer) if self.num_workers is None else self.num_workers
+        device = self.trainer.strategy.root_device.type if self.trainer else "cpu"
+        return DataLoader(
+            samples,
+            batch_size,
+            sampler=sampler,
+            collate_fn=self.collate,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            worker_init_fn=start_worker,
+            pin_memory=device not in ("cpu", "mps"),
+            # Without its own generator, starting a loader draws from the global one.
+            generator=torch.Generator().manual_seed(self.seed),
+        )

@@ -1,0 +1,25 @@
+"""Errors whose message says all that a user needs. The command prints them without a traceback."""
+
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A file, folder or setting that the user can mend."""
+
+
+class RunError(RuntimeError):
+    """A run that cannot go on, such as one with a non-finite loss or a full disk."""
+
+
+def some_of(names: Iterable[object], limit: int = 5) -> str:
+    """The first few names, for a message."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
+
+
+def check_fractions(**values: float) -> None:
+    """Refuse an argument that is not above 0 and at most 1."""
+    for name, value in values.items():
+        if not 0 < value <= 1:
+            raise InputError(f"{name} is {value}. Give a fraction above 0 and at most 1.")

@@ -1,0 +1,119 @@
+"""Finding images in users' folders, and writing files whole or not at all."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from lit_tasks.core.errors import InputError, RunError
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
+SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts ``2.png`` before ``10.png``."""
+    pieces = re.split(r"([0-9]+)", name)
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], name
+
+
+def _visible_entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        visible = [e for e in entries if not e.name.startswith(".") and e.name != "__MACOSX"]
+    return sorted(visible, key=lambda entry: natural_order(entry.name))
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """The folders in ``folder`` in natural order, without hidden ones."""
+    return [Path(entry) for entry in _visible_entries(folder) if entry.is_dir()]
+
+
+def image_names(folder: Path) -> list[str]:
+    """The images in and below ``folder``, relative to it, in natural order."""
+    names = []
+    for entry in _visible_entries(folder):
+        if entry.is_dir():
+            names += [f"{entry.name}/{name}" for name in image_names(Path(entry))]
+        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+            names.append(entry.name)
+    return names
+
+
+def split_folder(root: Path, split: str) -> Path | None:
+    """The folder in ``root`` that holds ``train``, ``val`` or ``test``, in any letter case."""
+    return next((f for f in subfolders(root) if f.name.lower() in SPLIT_NAMES[split]), None)
+
+
+def read_text(path: Path) -> str:
+    """A user's UTF-8 text file."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from error
+
+
+class PathList:
+    """Paths below one folder, in one array: workers that read a list would each copy it."""
+
+    def __init__(self, folder: Path, names: Iterable[str]) -> None:
+        self.folder = folder
+        self.names = np.array([os.fsencode(name) for name in names], dtype=np.bytes_)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: int) -> Path:
+        return self.folder / os.fsdecode(self.names[index])
+
+
+@dataclass(frozen=True)
+class LabelledImages:
+    """The images of a ``<label>/<image>`` tree. ``labels`` index into ``names``."""
+
+    paths: PathList
+    labels: np.ndarray
+    names: list[str]
+
+
+def read_label_folders(folder: Path) -> LabelledImages:
+    """Index a folder that has one subfolder of images per class or identity."""
+    found = {sub.name: images for sub in subfolders(folder) if (images := image_names(sub))}
+    if not found:
+        raise InputError(f"No images in {folder}. Expected files like {folder}/<name>/1.jpg.")
+    paths = (f"{name}/{image}" for name, images in found.items() for image in images)
+    labels = np.repeat(np.arange(len(found)), [len(images) for images in found.values()])
+    return LabelledImages(PathList(folder, paths), labels, list(found))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of ``path`` only once it is whole and on disk."""
+    # Staged beside the target, since a rename is atomic only within one file system.
+    staged = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with staged.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        staged.replace(path)
+    except (OSError, RuntimeError) as error:
+        # torch.save reports a failed write as a RuntimeError on top of the OSError.
+        cause = error.__context__ if isinstance(error, RuntimeError) else error
+        if not isinstance(cause, OSError):
+            raise
+        kept = " The previous file is whole." if path.exists() else ""
+        raise RunError(
+            f"Could not write {path}: {cause.strerror}.{kept} "
+            "Free some space or mend the permissions, then run the same command again."
+        ) from error
+    finally:
+        if staged.exists():
+            staged.unlink()

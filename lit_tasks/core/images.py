@@ -1,0 +1,66 @@
+"""Image files as uint8 arrays ``[H, W, C]``, RGB or grey."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_tasks.core.errors import InputError
+
+Size = int | tuple[int, int]
+"""Height and width in pixels, or one number for both."""
+
+
+def height_and_width(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+def read_image(path: Path, grey: bool = False) -> np.ndarray:
+    """Decode a file, turned upright by its EXIF tag."""
+    try:
+        encoded = np.fromfile(path, np.uint8)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Restore the file.") from error
+    mode = cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR_RGB
+    image = cv2.imdecode(encoded, mode) if encoded.size else None
+    if image is None:
+        raise InputError(f"{path} is damaged or is not an image. Replace or remove it.")
+    return np.atleast_3d(image)
+
+
+def write_image(path: Path, image: np.ndarray) -> None:
+    """Encode an image in the format of the path's suffix."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    cv2.imencode(path.suffix, np.atleast_3d(image)[..., ::-1])[1].tofile(path)
+
+
+def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Stretch to ``(height, width)``, without aliasing when it shrinks."""
+    if image.shape[:2] == size:
+        return image
+    method = cv2.INTER_AREA if image.shape[0] > size[0] else cv2.INTER_LINEAR
+    return np.atleast_3d(cv2.resize(image, size[::-1], interpolation=method))
+
+
+def channels_first(image: np.ndarray) -> Tensor:
+    """A ``[C, H, W]`` view of the image."""
+    return torch.from_numpy(image).permute(2, 0, 1)
+
+
+def displayable(pixels: Tensor) -> list[np.ndarray]:
+    """The RGB images of a batch ``[B, C, H, W]`` that is uint8 or float in 0..1."""
+    if pixels.is_floating_point():
+        pixels = (pixels.float() * 255).round().clamp(0, 255).byte()
+    return [
+        image.copy() for image in pixels.expand(-1, 3, -1, -1).permute(0, 2, 3, 1).cpu().numpy()
+    ]
+
+
+def with_channels(image: np.ndarray, channels: int) -> np.ndarray:
+    """The image in grey (1) or RGB (3)."""
+    if image.shape[2] == channels:
+        return image
+    code = cv2.COLOR_RGB2GRAY if channels == 1 else cv2.COLOR_GRAY2RGB
+    return np.atleast_3d(cv2.cvtColor(image, code))

@@ -1,0 +1,84 @@
+"""Parts that the nets of several tasks use."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils.checkpoint import checkpoint
+
+from lit_tasks.core.errors import InputError
+
+
+def batch_norms(module: nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
+
+
+def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+
+
+def shortcut(inputs: int, outputs: int, stride: int) -> nn.Module:
+    """A residual block's skip path: a 1x1 conv and BN if the shape changes."""
+    if stride == 1 and inputs == outputs:
+        return nn.Identity()
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
+
+
+class Stage(nn.Sequential):
+    """Blocks in sequence, which can recompute their activations in backward to save memory."""
+
+    def __init__(self, *blocks: nn.Module, checkpoint_activations: bool = False) -> None:
+        super().__init__(*blocks)
+        self.checkpoint_activations = checkpoint_activations
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not (self.checkpoint_activations and torch.is_grad_enabled()):
+            return super().forward(features)
+        for block in self:
+            features = _checkpointed(block, features)
+        return features
+
+
+def _checkpointed(block: nn.Module, features: Tensor) -> Tensor:
+    if torch.compiler.is_compiling():
+        # The compiler recomputes without side effects, and takes no such contexts.
+        return checkpoint(block, features, use_reentrant=False)
+    return checkpoint(
+        block,
+        features,
+        use_reentrant=False,
+        context_fn=lambda: (nullcontext(), _keeping_statistics(block)),
+    )
+
+
+@contextmanager
+def _keeping_statistics(block: nn.Module) -> Iterator[None]:
+    """Stop a second pass over a batch from counting twice in the running statistics."""
+    momenta = {layer: layer.momentum for layer in batch_norms(block)}
+    for layer in momenta:
+        layer.momentum = 0.0
+    try:
+        yield
+    finally:
+        for layer, momentum in momenta.items():
+            layer.momentum = momentum
+
+
+def timm_model(
+    name: str, pretrained: bool, checkpoint_activations: bool, options: dict[str, Any]
+) -> Any:
+    """``timm.create_model``, with errors that a user can act on."""
+    try:
+        model: Any = timm.create_model(name, pretrained=pretrained, **options)
+    except (RuntimeError, OSError, TypeError) as error:
+        raise InputError(
+            f"timm cannot build {name!r}: {error}\nCheck the name against timm.list_models(); "
+            "pretrained weights also need huggingface.co or a filled Hugging Face cache."
+        ) from error
+    if checkpoint_activations:
+        model.set_grad_checkpointing(True)
+    return model

@@ -1,0 +1,281 @@
+"""The LightningModule that every task extends."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
+from torchmetrics import Metric
+
+from lit_tasks.core import checkpoints
+from lit_tasks.core.blueprints import Rebuildable, describe, rebuild
+from lit_tasks.core.datamodule import TaskDataModule
+from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.normalize import Normalize
+from lit_tasks.core.optimizers import OptimizerFactory, describe_optimizer, fuse, parameter_groups
+from lit_tasks.core.schedules import Constant, Schedule, Timeline
+
+# Other nets may call .view() on a feature map, which fails in channels-last.
+CHANNELS_LAST_PACKAGES = {"lit_tasks", "timm", "torch", "torchvision"}
+SPEED_WINDOW_STEPS = 50
+
+
+class Losses(NamedTuple):
+    """The weighted terms that sum to a step's loss, and its training accuracy."""
+
+    terms: dict[str, Tensor]
+    accuracy: Tensor
+
+
+class TaskModule(Rebuildable, LightningModule):
+    """Optimisation, logging, scoring and self-describing checkpoints round one net.
+
+    A task supplies ``losses``, ``make_metric``, ``score`` and ``label_layer``.
+
+    Attributes:
+        config: The module's ``class_path`` and ``init_args``, as plain data.
+        names: The classes or keypoints, if a DataModule or a checkpoint has named them.
+        preprocessing: How that DataModule turned files into pixels.
+    """
+
+    task: ClassVar[str]
+    headline: ClassVar[str]
+    """The score that picks ``best.ckpt``, without its ``val/``."""
+
+    def __init__(
+        self,
+        net: nn.Module,
+        normalize: Normalize | None,
+        lr: float,
+        optimizer: OptimizerFactory,
+        schedule: Schedule | None,
+        decay_norms_and_biases: bool,
+        reference_batch_size: int | None,
+        compile: bool,
+    ) -> None:
+        super().__init__()
+        self.net = _in_fastest_layout(net)
+        self.normalize = normalize or nn.Identity()
+        self.lr = lr
+        self.optimizer_factory = optimizer
+        self.schedule = schedule or Constant()
+        self.decay_norms_and_biases = decay_norms_and_biases
+        self.reference_batch_size = reference_batch_size
+        self.compile_net = compile
+        self.config = describe(self)
+        if "optimizer" in self.init_args:
+            self.config["init_args"]["optimizer"] = describe_optimizer(optimizer)
+        self.names: list[str] | None = None
+        self.preprocessing: dict[str, Any] = {}
+        self.metric: Metric | None = None
+        self._step_times: deque[float] = deque(maxlen=SPEED_WINDOW_STEPS)
+
+    def losses(self, batch: Any) -> Losses:
+        raise NotImplementedError
+
+    def make_metric(self, dataset: Any) -> Metric:
+        """A metric for one pass over ``dataset``, whose ``compute`` gives scores by name."""
+        raise NotImplementedError
+
+    def score(self, batch: Any, metric: Any) -> None:
+        """Add a batch to the metric."""
+        raise NotImplementedError
+
+    @property
+    def label_layer(self) -> nn.Module:
+        """The layer whose weights belong to particular classes or keypoints."""
+        raise NotImplementedError
+
+    @property
+    def new_layers(self) -> nn.Module:
+        """What goes on learning while the backbone is frozen."""
+        return self.label_layer
+
+    @property
+    def normalization(self) -> dict[str, list[float]] | None:
+        """The mean and std applied to pixels in 0..1, or None if that is off."""
+        if isinstance(self.normalize, Normalize):
+            return {"mean": self.normalize.mean, "std": self.normalize.std}
+        return None
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.net(self.normalize(pixels))
+
+    def setup(self, stage: str) -> None:
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if isinstance(data, TaskDataModule) and (stage == "fit" or self.names is None):
+            self.names, self.preprocessing = data.names, data.preprocessing
+        if self.compile_net:
+            # In place, since wrapping would rename the weights.
+            self.net.compile()
+
+    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+        trainer = self.trainer
+        trainer.fit_loop.setup_data()
+        batch_ratio = self._batch_ratio()
+        groups = parameter_groups(self, self.decay_norms_and_biases)
+        optimizer = self.optimizer_factory(groups, self.lr * batch_ratio)
+        fuse(optimizer, self.device, clipped=bool(trainer.gradient_clip_val))
+        total = trainer.estimated_stepping_batches
+        per_epoch = trainer.num_training_batches / trainer.accumulate_grad_batches
+        timeline = Timeline(
+            total_steps=total if total >= 0 else math.inf,
+            steps_per_epoch=math.ceil(per_epoch) if math.isfinite(per_epoch) else math.inf,
+            step_scale=1 / batch_ratio,
+        )
+        scheduler = LambdaLR(optimizer, self.schedule.over(timeline))
+        return {
+            "optimizer": optimizer,
+            "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
+        }
+
+    def _batch_ratio(self) -> float:
+        """The samples in an optimiser step, over those in the recipe's."""
+        if self.reference_batch_size is None:
+            return 1.0
+        trainer = self.trainer
+        per_rank = getattr(trainer.train_dataloader, "batch_size", None)
+        if per_rank is None:
+            raise InputError("reference_batch_size needs a DataLoader that has a batch_size.")
+        samples = per_rank * trainer.world_size * trainer.accumulate_grad_batches
+        return samples / self.reference_batch_size
+
+    def on_train_start(self) -> None:
+        # A resumed optimiser holds the old schedule's rate, and the run may be longer now.
+        scheduler = self.lr_schedulers()
+        if isinstance(scheduler, LambdaLR):
+            groups = scheduler.optimizer.param_groups
+            for group, factor in zip(groups, scheduler.lr_lambdas, strict=True):
+                group["lr"] = group["initial_lr"] * factor(scheduler.last_epoch)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        self._step_times.append(time.perf_counter())
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        terms, accuracy = self.losses(batch)
+        loss = torch.stack(list(terms.values())).sum()
+        values = {"loss": loss, **terms, "accuracy": accuracy}
+        logged = {f"train/{name}": value.detach() for name, value in values.items()}
+        # As CPU tensors: Lightning would copy a float to the device, and wait for it.
+        logged["lr"] = torch.tensor(float(self.trainer.optimizers[0].param_groups[0]["lr"]))
+        if (steps := len(self._step_times) - 1) > 0:
+            samples = steps * len(batch[0]) * self.trainer.world_size
+            seconds = self._step_times[-1] - self._step_times[0]
+            logged["train/samples_per_second"] = torch.tensor(samples / seconds)
+        self.log_dict(logged, batch_size=len(batch[0]))
+        return loss
+
+    def on_validation_start(self) -> None:
+        self._start_scoring(self.trainer.val_dataloaders)
+
+    def on_test_start(self) -> None:
+        self._start_scoring(self.trainer.test_dataloaders)
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        # Our DataModules give None to a rank that has no sample.
+        if batch is not None:
+            self.score(batch, self.metric)
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self.validation_step(batch, batch_idx)
+
+    def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
+        return self(batch if isinstance(batch, Tensor) else batch[0])
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
+
+    def _start_scoring(self, loaders: Any) -> None:
+        self._step_times.clear()
+        loader = loaders[0] if isinstance(loaders, list | tuple) else loaders
+        self.metric = self.make_metric(getattr(loader, "dataset", None)).to(self.device)
+
+    def _log_scores(self, split: str) -> None:
+        if self.metric is not None and not self.trainer.sanity_checking:
+            scores = self.metric.compute()
+            self.log_dict({f"{split}/{name}": value for name, value in scores.items()})
+        self.metric = None
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[checkpoints.KEY] = {
+            "format": checkpoints.FORMAT_VERSION,
+            "task": self.task,
+            "model": self.config,
+            "names": self.names,
+            "normalization": self.normalization,
+            "preprocessing": self.preprocessing,
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        saved = checkpoints.description_in(checkpoint)
+        self.check_fits(saved)
+        if saved["names"] and self.names and saved["names"] != self.names:
+            raise InputError(
+                f"The checkpoint was trained on {some_of(saved['names'])}, but the data has "
+                f"{some_of(self.names)}. To train on new labels, pass it as fine_tune.weights."
+            )
+        self.names = self.names or saved["names"]
+        self.preprocessing = self.preprocessing or saved["preprocessing"]
+        checkpoints.finish_saved_step(checkpoint)
+
+    def check_fits(self, saved: dict[str, Any]) -> None:
+        """Refuse the weights of another task, or ones that expect other pixel values."""
+        if saved["task"] != self.task:
+            raise InputError(
+                f"The checkpoint is for {saved['task']}, not {self.task}. Use its own config."
+            )
+        both = saved["normalization"] and self.normalization
+        if both and saved["normalization"] != self.normalization:
+            raise InputError(
+                f"The checkpoint's weights expect pixels normalised by {saved['normalization']}, "
+                f"but the module uses {self.normalization}. Use the checkpoint's."
+            )
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: torch.device | str = "cpu",
+        strict: bool = True,
+        trust: Sequence[Any] = (),
+        **overrides: Any,
+    ) -> Self:
+        """Rebuild a module from its checkpoint, without running any code from the file.
+
+        Args:
+            checkpoint_path: A file written by this class or a subclass.
+            map_location: The device to put the module on.
+            strict: Whether every weight must match.
+            trust: Your own classes that the checkpoint may name.
+            overrides: Constructor arguments to use in place of the saved ones, such as ``net``.
+        """
+        checkpoint = checkpoints.read_checkpoint(checkpoint_path)
+        saved = checkpoints.description_in(checkpoint, checkpoint_path)
+        if saved["task"] != cls.task:
+            raise InputError(f"{checkpoint_path} is for {saved['task']}, not {cls.task}.")
+        described = {k: v for k, v in saved["model"]["init_args"].items() if k not in overrides}
+        arguments = {name: rebuild(value, name, trust) for name, value in described.items()}
+        module = cls(**arguments, **overrides)
+        module.config["init_args"].update(described)
+        module.on_load_checkpoint(checkpoint)
+        module.load_state_dict(checkpoint["state_dict"], strict=strict)
+        return module.to(map_location)
+
+
+def _in_fastest_layout(net: nn.Module) -> nn.Module:
+    known = all(type(m).__module__.split(".")[0] in CHANNELS_LAST_PACKAGES for m in net.modules())
+    if getattr(net, "channels_last", known):
+        for layer in net.modules():
+            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return net

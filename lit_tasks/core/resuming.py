@@ -1,0 +1,150 @@
+"""Whether a command starts a run, resumes it, finds it finished or is refused."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from lit_tasks.core.callbacks.checkpointing import Checkpoints
+from lit_tasks.core.callbacks.report import Report
+from lit_tasks.core.checkpoints import description_in, read_checkpoint
+from lit_tasks.core.errors import InputError
+from lit_tasks.core.run_folder import RunFolder
+
+FREE_KEYS = (
+    "checkpoints.every_n_*",
+    "data.eval_batch_size",
+    "data.num_workers",
+    "data.root",
+    "model.compile",
+    "model.net.checkpoint_activations",
+    "trainer.accelerator*",
+    "trainer.benchmark",
+    "trainer.default_root_dir",
+    "trainer.devices*",
+    "trainer.enable_model_summary",
+    "trainer.enable_progress_bar",
+    "trainer.log_every_n_steps",
+    "trainer.logger*",
+    "trainer.num_nodes",
+    "trainer.num_sanity_val_steps",
+    "trainer.plugins*",
+    "trainer.precision",
+    "trainer.profiler*",
+    "trainer.strategy*",
+)
+"""What may differ between the parts of a run."""
+LENGTH_KEYS = ("trainer.max_epochs", "trainer.max_steps")
+
+
+@dataclass(frozen=True)
+class Start:
+    """How to go on.
+
+    Attributes:
+        origin: The record for the run's checkpoints: config, data and first checkpoint.
+        message: What to tell the user.
+        checkpoint: The file to resume from, if any.
+        finished: Whether there is nothing left to train.
+        copies: The files that ``last.ckpt`` should have been copied to.
+    """
+
+    origin: dict[str, Any]
+    message: str
+    checkpoint: Path | None = None
+    finished: bool = False
+    copies: list[str] = field(default_factory=list)
+
+
+def plan_start(
+    folder: RunFolder, config: dict[str, Any], fingerprint: str, ckpt_path: Path | None
+) -> Start:
+    """Compare a command with the run in its folder, or with the checkpoint that it names."""
+    asked = str(ckpt_path.resolve()) if ckpt_path else None
+    origin = {"config": config, "data": fingerprint, "started_from": asked}
+    own = folder.last.exists()
+    if not own:
+        _check_nothing_is_overwritten(folder, ckpt_path)
+    path = folder.last if own else ckpt_path
+    if path is None:
+        return Start(origin, f"Starting a run in {folder.path}.")
+
+    checkpoint = read_checkpoint(path)
+    description_in(checkpoint, path)
+    states = checkpoint.get("callbacks", {})
+    if Report.__name__ not in states:
+        raise InputError(
+            f"{path} does not record the config of its run, so it cannot be checked against this "
+            "one. To start from its weights, use --fine_tune.weights in a new run folder."
+        )
+    saved, state = states[Report.__name__], states[Checkpoints.__name__]
+    if own:
+        if asked not in (None, str(path.resolve()), saved["started_from"]):
+            raise InputError(
+                f"Resuming from {ckpt_path} would overwrite {path}. {folder.new_run_hint}"
+            )
+        origin["started_from"] = saved["started_from"]
+
+    refused, longer = [], []
+    for key, old, new in differences(saved["config"], config):
+        change = f"{key}: {old} -> {new}"
+        if key == "trainer.max_time" or (key in LENGTH_KEYS and _length(new) >= _length(old)):
+            longer.append(change)
+        elif not any(fnmatch(key, pattern) for pattern in FREE_KEYS):
+            refused.append(change)
+    if saved["data"] != fingerprint:
+        refused.append("data.root: the training set has other files or labels")
+    if refused:
+        remedy = folder.new_run_hint if own else "To use only its weights: --fine_tune.weights"
+        raise InputError(
+            "\n  ".join([f"{path} is of a run that differs in:", *refused]) + f"\n{remedy}"
+        )
+
+    finished = state["finished"] and not longer
+    if finished and not own:
+        raise InputError(f"{path} is the end of its run. Raise trainer.max_epochs or max_steps.")
+    message = f"Resuming from step {checkpoint['global_step']} of {path}."
+    if longer:
+        message += f" The run is longer now ({', '.join(longer)}), so its schedule is stretched."
+    return Start(origin, message, path, finished, state["copies"] if own else [])
+
+
+def _check_nothing_is_overwritten(folder: RunFolder, ckpt_path: Path | None) -> None:
+    in_the_way = [] if ckpt_path else sorted(folder.checkpoints.glob("*.ckpt"))
+    if in_the_way:
+        raise InputError(
+            f"{folder.checkpoints} has {in_the_way[0].name} but no {folder.last.name}. "
+            f"Resume with --ckpt_path {in_the_way[0]}. {folder.new_run_hint}"
+        )
+    for file in (folder.config, folder.metrics):
+        if file.exists() and not folder.is_run:
+            raise InputError(f"A run here would overwrite {file}. {folder.new_run_hint}")
+
+
+def _length(limit: int | None) -> float:
+    return math.inf if limit is None or limit < 0 else limit
+
+
+def differences(
+    old: Any, new: Any, key: str = "", arguments: bool = True
+) -> Iterator[tuple[str, Any, Any]]:
+    """The keys, as typed on the command line, whose values differ between two configs.
+
+    An argument that only one side has was added or removed by a release, and is no difference.
+    """
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new, arguments = dict(enumerate(old)), dict(enumerate(new)), False
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        if old != new:
+            yield key, old, new
+    elif old.get("class_path") != new.get("class_path"):
+        yield key, old.get("class_path"), new.get("class_path")
+    else:
+        for name in new | old:
+            if name == "init_args":
+                yield from differences(old.get(name, {}), new.get(name, {}), key)
+            elif not arguments or (name in old and name in new):
+                inner = f"{key}.{name}" if key else str(name)
+                yield from differences(old.get(name), new.get(name), inner, arguments=not key)

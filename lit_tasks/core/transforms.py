@@ -1,0 +1,135 @@
+"""Augmentation of a whole batch on its device, with separate draws for each sample.
+
+Each takes and gives float pixels ``[B, C, H, W]`` in 0..1. A gait clip ``[B, T, H, W]`` has the
+same shape, so all of its frames get one draw.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def _uniform(pixels: Tensor, low: float, high: float) -> Tensor:
+    """One draw per sample, shaped ``[B, 1, 1, 1]``."""
+    return torch.empty(len(pixels), 1, 1, 1, device=pixels.device).uniform_(low, high)
+
+
+def _sometimes(probability: float, changed: Tensor, pixels: Tensor) -> Tensor:
+    if probability >= 1:
+        return changed
+    return torch.where(_uniform(pixels, 0, 1) < probability, changed, pixels)
+
+
+class GeometricTransform(nn.Module):
+    """A transform that moves pixels, and so would part a pose from its keypoints."""
+
+
+class RandomFlip(GeometricTransform):
+    """Mirror left to right.
+
+    Args:
+        probability: The share of samples that are mirrored.
+    """
+
+    def __init__(self, probability: float = 0.5) -> None:
+        super().__init__()
+        self.probability = probability
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return _sometimes(self.probability, pixels.flip(-1), pixels)
+
+
+class RandomShift(GeometricTransform):
+    """Pad with black and crop back to size.
+
+    Args:
+        padding: The greatest shift along each axis, in pixels.
+    """
+
+    def __init__(self, padding: int = 4) -> None:
+        super().__init__()
+        self.padding = padding
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        count, _, height, width = pixels.shape
+        windows = F.pad(pixels, [self.padding] * 4).unfold(2, height, 1).unfold(3, width, 1)
+        top, left = torch.randint(2 * self.padding + 1, (2, count), device=pixels.device)
+        return windows[torch.arange(count, device=pixels.device), :, top, left]
+
+
+class RandomAffine(GeometricTransform):
+    """Rotate about the centre, zoom and shift, in one bilinear warp that repeats the border.
+
+    Args:
+        degrees: The greatest rotation either way.
+        zoom: The greatest change of size, as a fraction.
+        shift: The greatest shift, as a fraction of each side.
+        probability: The share of samples that are warped.
+    """
+
+    def __init__(
+        self, degrees: float = 10.0, zoom: float = 0.0, shift: float = 0.0, probability: float = 1.0
+    ) -> None:
+        super().__init__()
+        self.degrees, self.zoom, self.shift, self.probability = degrees, zoom, shift, probability
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        aspect = pixels.shape[-2] / pixels.shape[-1]
+        angle = _uniform(pixels, -self.degrees, self.degrees).deg2rad()
+        size = _uniform(pixels, 1 - self.zoom, 1 + self.zoom)
+        cos, sin = angle.cos() / size, angle.sin() / size
+        # The grid spans -1..1 on both axes, so shifts double and rotation needs the aspect.
+        x, y = (_uniform(pixels, -2 * self.shift, 2 * self.shift) for _ in range(2))
+        matrices = torch.cat([cos, -sin * aspect, x, sin / aspect, cos, y], dim=1).view(-1, 2, 3)
+        grid = F.affine_grid(matrices, list(pixels.shape), align_corners=False)
+        warped = F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
+        return _sometimes(self.probability, warped, pixels)
+
+
+class RandomLighting(nn.Module):
+    """Change brightness and contrast.
+
+    Args:
+        brightness: The greatest change of brightness, as a fraction.
+        contrast: The greatest change of contrast, as a fraction.
+    """
+
+    def __init__(self, brightness: float = 0.2, contrast: float = 0.2) -> None:
+        super().__init__()
+        self.brightness, self.contrast = brightness, contrast
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        mean = pixels.mean((1, 2, 3), keepdim=True)
+        contrast = _uniform(pixels, 1 - self.contrast, 1 + self.contrast)
+        brightness = _uniform(pixels, 1 - self.brightness, 1 + self.brightness)
+        return (torch.lerp(mean, pixels, contrast) * brightness).clamp_(0, 1)
+
+
+class RandomErase(nn.Module):
+    """Black out a rectangle.
+
+    Args:
+        probability: The share of samples that lose a rectangle.
+        area: Its least and greatest area, as fractions of the image.
+    """
+
+    def __init__(self, probability: float = 0.25, area: tuple[float, float] = (0.05, 0.2)) -> None:
+        super().__init__()
+        self.probability, self.area = probability, area
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        area = _uniform(pixels, *self.area)
+        aspect = _uniform(pixels, math.log(0.3), math.log(3.3)).exp()
+        rows = self._span(pixels, (area * aspect).sqrt(), pixels.shape[-2]).transpose(-1, -2)
+        columns = self._span(pixels, (area / aspect).sqrt(), pixels.shape[-1])
+        chosen = _uniform(pixels, 0, 1) < self.probability
+        return pixels.masked_fill(chosen & rows & columns, 0)
+
+    @staticmethod
+    def _span(pixels: Tensor, share: Tensor, length: int) -> Tensor:
+        """A mask ``[B, 1, 1, length]`` over a randomly placed share of one axis."""
+        start = _uniform(pixels, 0, 1) * (1 - share)
+        places = (torch.arange(length, device=pixels.device) + 0.5) / length
+        return (places >= start) & (places < start + share)
