@@ -1,0 +1,60 @@
+"""IDX files, as MNIST and Fashion-MNIST come in."""
+
+import gzip
+import math
+import re
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from lit_tasks.classification.samples import Source
+from lit_tasks.core.errors import InputError, some_of
+
+SPLIT_PREFIXES = {"train": "train", "val": "val", "test": "t10k|test"}
+UINT8_MAGIC = b"\0\0\x08"
+
+
+def find_idx(root: Path, split: str, content: str = "images") -> Path | None:
+    """The file like ``train-images-idx3-ubyte[.gz]`` of a split, if ``root`` has one."""
+    pattern = rf"([^.].*-)?({SPLIT_PREFIXES[split]})-{content}[-.]idx\d-ubyte(\.gz)?"
+    found = sorted(p for p in root.iterdir() if re.fullmatch(pattern, p.name, re.IGNORECASE))
+    found = [path for path in found if path.is_file()]
+    if len({path.name.removesuffix(".gz") for path in found}) > 1:
+        names = some_of(path.name for path in found)
+        raise InputError(f"{root} has several IDX sets: {names}. Give each a folder of its own.")
+    return found[0] if found else None
+
+
+def read_idx_split(root: Path, split: str) -> Source | None:
+    """A split's images and labels, in memory. Classes are named by their numbers."""
+    images_path, labels_path = find_idx(root, split), find_idx(root, split, "labels")
+    if images_path is None:
+        return None
+    if labels_path is None:
+        raise InputError(f"{images_path} has no labels file beside it. Add it.")
+    images, labels = read_idx(images_path), read_idx(labels_path)
+    if images.ndim not in (3, 4) or labels.shape != images.shape[:1] or not labels.size:
+        raise InputError(
+            f"{images_path} holds {images.shape} and {labels_path.name} holds {labels.shape}. "
+            "Expected N images and N labels of one data set."
+        )
+    values, labels = np.unique(labels, return_inverse=True)
+    images = images.reshape(*images.shape[:3], -1)
+    return Source(images, labels, [str(value) for value in values], images)
+
+
+def read_idx(path: Path) -> np.ndarray:
+    """One uint8 IDX array, gzipped or not."""
+    damaged = f"{path} is cut short, or is not an IDX file of bytes. Download it again."
+    try:
+        data = path.read_bytes()
+        data = gzip.decompress(data) if path.suffix.lower() == ".gz" else data
+        shape = struct.unpack_from(f">{data[3]}I", data, 4)
+    except (gzip.BadGzipFile, EOFError, zlib.error, IndexError, struct.error) as error:
+        raise InputError(damaged) from error
+    start = 4 + 4 * len(shape)
+    if not data.startswith(UINT8_MAGIC) or len(data) != start + math.prod(shape):
+        raise InputError(damaged)
+    return np.frombuffer(data, np.uint8, offset=start).reshape(shape).copy()
