@@ -1,0 +1,66 @@
+"""What follows from a skeleton's keypoint names: mirror pairs and OKS sigmas."""
+
+import re
+from collections.abc import Sequence
+
+from lit_tasks.core.errors import InputError
+
+DEFAULT_SIGMA = 0.05
+COCO_SIGMAS = {"nose": 0.026} | {
+    f"{side}_{part}": sigma
+    for part, sigma in {
+        "eye": 0.025,
+        "ear": 0.035,
+        "shoulder": 0.079,
+        "elbow": 0.072,
+        "wrist": 0.062,
+        "hip": 0.107,
+        "knee": 0.087,
+        "ankle": 0.089,
+    }.items()
+    for side in ("left", "right")
+}
+SIDE_WORD = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
+OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+
+
+def oks_sigmas(
+    sigmas: float | Sequence[float] | None, count: int, names: Sequence[str] | None = None
+) -> list[float]:
+    """One sigma per keypoint: the given ones, else COCO's if the names are COCO's, else 0.05."""
+    if sigmas is None:
+        plain = [re.sub(r"[ -]", "_", name.lower()) for name in names or ()]
+        if sorted(plain) == sorted(COCO_SIGMAS):
+            return [COCO_SIGMAS[name] for name in plain]
+        sigmas = DEFAULT_SIGMA
+    values = [sigmas] * count if isinstance(sigmas, int | float) else list(sigmas)
+    if len(values) != count or min(values) <= 0:
+        raise InputError(f"sigmas is {sigmas}. Give one positive number, or {count} of them.")
+    return values
+
+
+def mirror_order(names: Sequence[str], pairs: Sequence[Sequence[str]] | None) -> list[int] | None:
+    """Where each keypoint's label comes from in a mirrored image, or None if that is unknown.
+
+    Args:
+        names: The keypoints.
+        pairs: The names that swap. By default those that differ in left/right or l/r; then the
+            order is unknown if no name has a side, or one has no partner.
+    """
+    order = list(range(len(names)))
+    if pairs is not None:
+        swapped = [name for pair in pairs for name in pair]
+        if not set(swapped) <= set(names) or len(set(swapped)) != 2 * len(pairs):
+            raise InputError(
+                f"flip_pairs is {pairs}. Give pairs of these names, each at most once: "
+                f"{', '.join(names)}."
+            )
+        for first, second in ((names.index(a), names.index(b)) for a, b in pairs):
+            order[first], order[second] = second, first
+        return order
+    # Words are parted first, so that LShoulder has a side.
+    plain = [re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", n).lower() for n in names]
+    mirrored = [SIDE_WORD.sub(lambda side: OTHER_SIDE[side[0]], name) for name in plain]
+    if mirrored == plain or set(mirrored) != set(plain) or len(set(plain)) < len(plain):
+        return None
+    return [plain.index(name) for name in mirrored]
