@@ -1,0 +1,30 @@
+# CASIA-A with a narrow GaitBase, scored across views on the last 10 people: minutes on a CPU
+model:
+  class_path: lit_tasks.gait.GaitRecognition
+  init_args:
+    net:
+      class_path: lit_tasks.gait.GaitBase
+      init_args: {width: 16, strides: [2, 1, 2, 1, 1], parts: 16, embedding_size: 64}
+    lr: 0.003
+    optimizer:
+      class_path: torch.optim.AdamW
+      init_args: {weight_decay: 0.05}
+    decay_norms_and_biases: false
+    schedule:
+      class_path: lit_tasks.core.Polynomial
+      init_args: {warmup: 0.1}
+data:
+  class_path: lit_tasks.gait.GaitDataModule
+  init_args:
+    val_subjects: 10
+    gallery_types: [nm-01, nm-02]
+    frames: 6
+    sequences_per_subject: 4
+    batch_size: 24
+    augmentations:
+      - class_path: lit_tasks.core.RandomFlip
+      - class_path: lit_tasks.core.RandomAffine
+        init_args: {degrees: 5, zoom: 0.0, shift: 0.02, probability: 0.5}
+trainer:
+  max_steps: 800
+  val_check_interval: 400

@@ -1,0 +1,1 @@
+"""Files on disk to samples, one format a file."""

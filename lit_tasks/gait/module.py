@@ -1,0 +1,114 @@
+"""The LightningModule for gait recognition."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lit_tasks.core.module import Losses, TaskModule
+from lit_tasks.core.normalize import Normalize
+from lit_tasks.core.optimizers import OptimizerFactory
+from lit_tasks.core.schedules import Schedule
+from lit_tasks.gait.losses import PartClassifier, batch_all_triplet
+from lit_tasks.gait.metrics import GaitRank1
+
+
+class GaitRecognition(TaskModule):
+    """Triplet loss plus cross-entropy on batches ``(clips [B, T, H, W], labels [B])``.
+
+    Clips are uint8, or float in 0..1. A batch of padded clips adds ``lengths [B]``. ``forward``
+    gives embeddings ``[B, parts, D]``. The score is rank-1.
+
+    Args:
+        net: Any net from clips, and their lengths if a batch has them, to embeddings.
+        num_classes: The number of training subjects; the command takes it from the data.
+        embedding_shape: Parts and D. By default the net's embedding_shape, or else 16 and 256.
+        triplet_margin: How much nearer a clip should be to its own subject than to another.
+        triplet_weight: The weight of the triplet loss.
+        cross_entropy_weight: The weight of the cross-entropy.
+        label_smoothing: The share of each target that is spread over all subjects.
+        lr: The peak learning rate.
+        optimizer: Any torch optimiser; the module gives it the parameters and lr.
+        schedule: The factor on lr over training; constant by default.
+        decay_norms_and_biases: Whether weight decay also applies to norms and biases.
+        reference_batch_size: The batch that lr and the schedule's step counts were written
+            for. If set, they are rescaled to the batch in use.
+        normalize: Whether the module normalises pixels. Turn it off if your loader does.
+        compile: Whether to compile the net.
+    """
+
+    task = "gait"
+    headline = "rank1"
+
+    def __init__(
+        self,
+        net: nn.Module,
+        num_classes: int,
+        embedding_shape: tuple[int, int] | None = None,
+        triplet_margin: float = 0.2,
+        triplet_weight: float = 1.0,
+        cross_entropy_weight: float = 1.0,
+        label_smoothing: float = 0.1,
+        lr: float = 1e-3,
+        optimizer: OptimizerFactory = torch.optim.AdamW,
+        schedule: Schedule | None = None,
+        decay_norms_and_biases: bool = True,
+        reference_batch_size: int | None = None,
+        normalize: bool = True,
+        compile: bool = False,
+    ) -> None:
+        super().__init__(
+            net,
+            normalize=Normalize([0.0], [1.0]) if normalize else None,
+            lr=lr,
+            optimizer=optimizer,
+            schedule=schedule,
+            decay_norms_and_biases=decay_norms_and_biases,
+            reference_batch_size=reference_batch_size,
+            compile=compile,
+        )
+        parts, size = embedding_shape or tuple(getattr(net, "embedding_shape", (16, 256)))
+        self.head = PartClassifier(parts, size, num_classes, label_smoothing=label_smoothing)
+        self.triplet_margin = triplet_margin
+        self.triplet_weight = triplet_weight
+        self.cross_entropy_weight = cross_entropy_weight
+
+    @property
+    def label_layer(self) -> nn.Module:
+        return self.head
+
+    def forward(self, pixels: Tensor, lengths: Tensor | None = None) -> Tensor:
+        clips = self.normalize(pixels)
+        return self.net(clips) if lengths is None else self.net(clips, lengths)
+
+    def losses(self, batch: Sequence[Tensor]) -> Losses:
+        embeddings, labels = self._embed(batch), batch[1]
+        cross_entropy, accuracy = self.head(embeddings, labels)
+        triplet = batch_all_triplet(
+            *map(self._of_all_ranks, (embeddings, labels)), self.triplet_margin
+        )
+        terms = {
+            "triplet": self.triplet_weight * triplet,
+            "cross_entropy": self.cross_entropy_weight * cross_entropy,
+        }
+        return Losses(terms, accuracy)
+
+    def make_metric(self, dataset: Any) -> GaitRank1:
+        return GaitRank1()
+
+    def score(self, batch: Sequence[Tensor], metric: GaitRank1) -> None:
+        metric.update(self._embed(batch), batch[1], *batch[3:])
+
+    def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
+        return self(batch) if isinstance(batch, Tensor) else self._embed(batch)
+
+    def _embed(self, batch: Sequence[Tensor]) -> Tensor:
+        return self(batch[0], *batch[2:3]).float()
+
+    def _of_all_ranks(self, rows: Tensor) -> Tensor:
+        if self.trainer.world_size == 1:
+            return rows
+        # Each rank then has the whole loss. Summed gradients and DDP's mean cancel out.
+        gathered: Any = self.all_gather(rows, sync_grads=rows.requires_grad)
+        return gathered.flatten(0, 1)

@@ -1,0 +1,1 @@
+"""Nets in plain torch, one family a file."""
