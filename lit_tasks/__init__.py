@@ -2,3 +2,5 @@
 
 Each task is a subpackage. Nothing is imported here, so that the command starts quickly.
 """
+
+__version__ = "0.1.0"

@@ -37,9 +37,9 @@ def _picture(radii: list[float], rng: np.random.Generator) -> np.ndarray:
     image = mottled(SIDE, SIDE, rng)
     angles = np.linspace(0, 2 * np.pi, len(radii), endpoint=False)
     corners = np.stack([np.cos(angles), np.sin(angles)], axis=1) * np.array(radii)[:, None]
-    corners = corners @ rotation(rng.uniform(0, 360)) * rng.uniform(8, 13) + rng.uniform(12, 20, 2)
+    corners = corners @ rotation(rng.uniform(0, 360)) * rng.uniform(6, 12) + rng.uniform(12, 20, 2)
     # shift=4 draws to a sixteenth of a pixel.
-    cv2.fillPoly(image, [(corners * 16).astype(np.int32)], random_colour(rng, 140), cv2.LINE_AA, 4)
-    for start, end in rng.integers(SIDE, size=(3, 2, 2)).tolist():
+    cv2.fillPoly(image, [(corners * 16).astype(np.int32)], random_colour(rng, 80), cv2.LINE_AA, 4)
+    for start, end in rng.integers(SIDE, size=(5, 2, 2)).tolist():
         cv2.line(image, start, end, random_colour(rng), 1, cv2.LINE_AA)
-    return noisy(image, rng)
+    return noisy(image, rng, spread=16)

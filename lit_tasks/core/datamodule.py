@@ -34,7 +34,6 @@ class TaskDataModule(LightningDataModule):
 
     demo_name: ClassVar[str]
     """The demo data's folder in the cache. Its version rises whenever ``write_demo`` changes."""
-    write_demo: ClassVar[Callable[[Path], None]]
     collate: Callable[[Any], Any] | None = None
 
     def __init__(
@@ -55,6 +54,11 @@ class TaskDataModule(LightningDataModule):
         self._splits: dict[str, Samples | None] = {}
         self._epoch = self._batches_done = 0
         self._idle = False
+
+    @staticmethod
+    def write_demo(root: Path) -> None:
+        """Generate the synthetic data set, in the layout of a real one."""
+        raise NotImplementedError
 
     def read_split(self, split: str) -> Samples | None:
         """The samples of ``train``, ``val`` or ``test``, or None if the data has no such split."""
@@ -90,7 +94,7 @@ class TaskDataModule(LightningDataModule):
     def folder(self) -> Path:
         """The data folder that ``root`` stands for."""
         if self.is_synthetic:
-            return cached_folder(self.demo_name, type(self).write_demo)
+            return cached_folder(self.demo_name, self.write_demo)
         folder = Path(self.root).expanduser()
         if not folder.is_dir():
             raise InputError(f"There is no folder {folder}. Set data.root to the data's folder.")
@@ -144,7 +148,7 @@ class TaskDataModule(LightningDataModule):
         if self.trainer is None or self.trainer.state.fn != "fit":
             return {}
         epoch, batches_done = self._epoch, self._batches_done
-        epochs_done = self.trainer.fit_loop.epoch_progress.current.processed
+        epochs_done = self.trainer.fit_loop.epoch_progress.state_dict()["current"]["processed"]
         if epochs_done > epoch:
             epoch, batches_done = epochs_done, 0
         elif batches_done >= self.trainer.num_training_batches:

@@ -53,10 +53,11 @@ def _photo(traits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         oval(x + rng.uniform(-1, 1), y, 2, 2, 20)
     oval(0, 57, 2 + 4 * nose, 3 + 3 * nose, skin * 0.7)
     oval(0, 70, 6 + 9 * mouth, rng.uniform(1, 4), (140, 40, 50))
-    oval(rng.uniform(-48, 48), rng.uniform(0, 96), *rng.uniform(3, 10, 2), random_colour(rng))
+    x, y, across, down = rng.uniform((-48, 0, 3, 3), (48, 96, 10, 10))
+    oval(x, y, across, down, random_colour(rng))
 
     warp = cv2.getRotationMatrix2D((48, 48), rng.uniform(-12, 12), rng.uniform(0.9, 1.15))
-    warp[:, 2] += rng.uniform(-5, 5, 2)
+    warp[:, 2] = warp[:, 2] + rng.uniform(-5, 5, 2)
     warped = cv2.warpAffine(image, warp, image.shape[:2], borderMode=cv2.BORDER_REPLICATE)
     light = rng.uniform(0.5, 1.1) * rng.uniform(0.8, 1.2, 3)
     return noisy(resize(warped, (SIDE, SIDE)) * light, rng)

@@ -43,7 +43,8 @@ class GaitRank1(CollectingMetric):
     def compute(self) -> dict[str, Tensor]:
         embeddings, labels, views, in_gallery = self.kept()
         probes = (in_gallery != 1).nonzero()[:, 0]
-        same_view, cross_view = [], []
+        same_view: list[Tensor] = []
+        cross_view: list[Tensor] = []
         for gallery_view in views[in_gallery != 0].unique() if len(probes) else ():
             gallery = ((in_gallery != 0) & (views == gallery_view)).nonzero()[:, 0]
             nearest = _nearest(embeddings, probes, gallery)

@@ -85,9 +85,8 @@ class GaitRecognition(TaskModule):
     def losses(self, batch: Sequence[Tensor]) -> Losses:
         embeddings, labels = self._embed(batch), batch[1]
         cross_entropy, accuracy = self.head(embeddings, labels)
-        triplet = batch_all_triplet(
-            *map(self._of_all_ranks, (embeddings, labels)), self.triplet_margin
-        )
+        embeddings, labels = self._of_all_ranks(embeddings), self._of_all_ranks(labels)
+        triplet = batch_all_triplet(embeddings, labels, self.triplet_margin)
         terms = {
             "triplet": self.triplet_weight * triplet,
             "cross_entropy": self.cross_entropy_weight * cross_entropy,

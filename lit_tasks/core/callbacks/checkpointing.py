@@ -82,7 +82,7 @@ class Checkpoints(Checkpoint):
         last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
         if last_epoch or self._step == trainer.max_steps:
             trainer.should_stop = True
-        if _is_ending(trainer) and trainer.enable_validation and sum(trainer.num_val_batches):
+        if _is_ending(trainer) and trainer.enable_validation and any(trainer.num_val_batches):
             # Lightning validates when it is told to stop, but only in an epoch whose turn it is.
             trainer.check_val_every_n_epoch = None
             return
@@ -132,7 +132,7 @@ class Checkpoints(Checkpoint):
 
     def _save(self, trainer: Trainer) -> None:
         self._finished = _is_ending(trainer)
-        if not trainer.fast_dev_run:
+        if not trainer.fast_dev_run:  # type: ignore[attr-defined]
             trainer.save_checkpoint(self._folder / LAST, weights_only=False)
             if trainer.is_global_zero:
                 copy_last(self._folder, self._copies)

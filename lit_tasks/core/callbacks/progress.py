@@ -52,7 +52,8 @@ class RunProgress(ProgressBar):
             return
         metrics = trainer.callback_metrics
         # Reading the loss waits for the device, so it is read only when the logger reads it too.
-        if step % max(1, trainer.log_every_n_steps) == 0 and "train/loss" in metrics:
+        every = max(1, trainer.log_every_n_steps)  # type: ignore[attr-defined]
+        if step % every == 0 and "train/loss" in metrics:
             self._loss = f"  loss {metrics['train/loss']:.4g}"
         if now - self._drawn_at < REDRAW_SECONDS:
             return

@@ -2,14 +2,15 @@
 
 import logging
 import platform
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import lightning
 import torch
 from lightning import Callback, LightningModule, Trainer
 from torchvision.utils import make_grid
 
+import lit_tasks
 from lit_tasks.core.images import channels_first, write_image
 from lit_tasks.core.run_folder import RunFolder
 
@@ -31,8 +32,7 @@ class Report(Callback):
         self.scored_step = 0
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        packages = ("lit_tasks", "torch", "lightning")
-        versions = ", ".join(f"{name} {version(name)}" for name in packages)
+        versions = ", ".join(f"{p.__name__} {p.__version__}" for p in (lit_tasks, torch, lightning))
         log.info(f"{versions}, Python {platform.python_version()}")
         device = module.device
         hardware = (

@@ -22,7 +22,7 @@ def read_pair_list(path: Path) -> tuple[PathList, np.ndarray]:
     may be quoted. Headers, comments and empty rows are skipped.
     """
     ids: dict[str, int] = {}
-    pairs = []
+    pairs: list[tuple[int, int, int]] = []
     for number, line in enumerate(read_text(path).splitlines(), start=1):
         where = f"{path}, line {number}"
         if line.lstrip().startswith("#") or not any(s in line.lower() for s in IMAGE_SUFFIXES):
