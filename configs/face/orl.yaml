@@ -3,11 +3,11 @@ model:
   class_path: lit_tasks.face.FaceRecognition
   init_args:
     net:
-      class_path: lit_tasks.face.IResNet
-      init_args: {depth: 10, width: 16, image_size: &size [56, 48], embedding_size: 128, dropout: 0.2}
+      class_path: lit_tasks.face.GridNet
+      init_args: {widths: [32, 64, 128], depths: [2, 2, 2], grid: [4, 3]}
     margin:
       class_path: lit_tasks.face.Margin
-      init_args: {scale: 16, m2: 0, m3: 0.2}
+      init_args: {scale: 16, m2: 0, m3: 0.3}
     lr: 0.003
     optimizer:
       class_path: torch.optim.AdamW
@@ -19,7 +19,7 @@ model:
 data:
   class_path: lit_tasks.face.FaceDataModule
   init_args:
-    image_size: *size
+    image_size: [56, 48]
     batch_size: 60
     augmentations:
       - class_path: lit_tasks.core.RandomFlip

@@ -1,6 +1,6 @@
 """Parts that the nets of several tasks use."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -19,6 +19,20 @@ def batch_norms(module: nn.Module) -> list[_BatchNorm]:
 
 def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+
+
+def conv_stages(inputs: int, widths: Sequence[int], depths: Sequence[int]) -> nn.Sequential:
+    """Stages of 3x3 conv-BN-ReLU, each of which halves the image."""
+    layers = nn.Sequential()
+    for width, depth in zip(widths, depths, strict=True):
+        for place in range(depth):
+            layers.append(conv3x3(inputs, width))
+            if place == 0:
+                # Pooling first leaves the norm and all later layers a quarter of the work.
+                layers.append(nn.MaxPool2d(2, ceil_mode=True))
+            layers.extend([nn.BatchNorm2d(width), nn.ReLU(inplace=True)])
+            inputs = width
+    return layers
 
 
 def shortcut(inputs: int, outputs: int, stride: int) -> nn.Module:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from lit_tasks.core.blueprints import Rebuildable
-from lit_tasks.core.layers import conv3x3
+from lit_tasks.core.layers import conv_stages
 
 
 class ConvNet(Rebuildable, nn.Module):
@@ -26,17 +26,8 @@ class ConvNet(Rebuildable, nn.Module):
         num_classes: int = 10,
     ) -> None:
         super().__init__()
-        layers: list[nn.Module] = []
-        for width, depth in zip(widths, depths, strict=True):
-            for place in range(depth):
-                layers.append(conv3x3(in_channels, width))
-                if place == 0:
-                    # Pooling first leaves the norm and all later layers a quarter of the work.
-                    layers.append(nn.MaxPool2d(2, ceil_mode=True))
-                layers += [nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
-                in_channels = width
-        self.features = nn.Sequential(*layers)
-        self.classifier = nn.Linear(in_channels, num_classes)
+        self.features = conv_stages(in_channels, widths, depths)
+        self.classifier = nn.Linear(widths[-1], num_classes)
 
     def forward(self, images: Tensor) -> Tensor:
         """Images ``[B, C, H, W]`` to logits ``[B, num_classes]``."""
