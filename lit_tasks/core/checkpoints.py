@@ -1,13 +1,15 @@
 """The checkpoint file: its format version, safe reading and atomic writing."""
 
 import pickle
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
+from torch import Tensor
 
-from lit_tasks.core.errors import InputError
+from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.files import replacing
 
 KEY = "lit_tasks"
@@ -46,22 +48,41 @@ def description_in(checkpoint: dict[str, Any], path: object = "The checkpoint") 
     return checkpoint[KEY]
 
 
-def finish_saved_step(checkpoint: dict[str, Any]) -> None:
-    """Make a checkpoint from ``on_train_batch_end`` resume with the validation that was due.
+def check_weights_fit(
+    weights: dict[str, Any], own: dict[str, Tensor], path: object, head: Collection[str] = ()
+) -> None:
+    """Refuse weights whose names or shapes differ from a module's own, outside its ``head``."""
+    wrong = sorted(key for key in own.keys() | weights.keys() if not fits(key, weights, own))
+    if wrong := [key for key in wrong if key not in head]:
+        raise InputError(
+            f"{path} does not fit this net: {len(wrong)} weights are missing, extra or of another "
+            f"shape ({some_of(wrong, 3)}). Use the net's settings from the run that wrote it."
+        )
 
-    Lightning would skip it. Here the batch is marked complete and a validation as begun, which
-    Lightning then runs only if one falls on this step.
-    """
+
+def fits(key: str, weights: dict[str, Any], own: dict[str, Tensor]) -> bool:
+    return key in own and getattr(weights.get(key), "shape", None) == own[key].shape
+
+
+def settle_loop_state(checkpoint: dict[str, Any]) -> None:
+    """Mend Lightning's progress counters in the two cases where it would not resume in place."""
     loop = checkpoint.get("loops", {}).get("fit_loop")
-    batches = loop["epoch_loop.batch_progress"] if loop else None
-    if not batches or batches["total"]["processed"] == batches["total"]["completed"]:
+    if not loop:
         return
-    batches["total"]["completed"] += 1
-    batches["current"]["completed"] += 1
-    validation = loop["epoch_loop.val_loop.batch_progress"]
-    validation["total"].update(ready=1, started=1, processed=0, completed=0)
-    validation["current"].update(ready=0, started=0, processed=0, completed=0)
-    validation["is_last_batch"] = False
+    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+    if batches["total"]["processed"] > batches["total"]["completed"]:
+        # Saved at the end of a batch: the validation due after it would be skipped. Marked as
+        # begun, it is run if one falls on this step.
+        batches["total"]["completed"] += 1
+        batches["current"]["completed"] += 1
+        validation = loop["epoch_loop.val_loop.batch_progress"]
+        validation["total"].update(ready=1, started=1, processed=0, completed=0)
+        validation["current"].update(ready=0, started=0, processed=0, completed=0)
+        validation["is_last_batch"] = False
+    elif not batches["is_last_batch"] and batches["current"]["ready"]:
+        # Saved after max_steps cut an epoch short: the rest of that epoch would be skipped.
+        for counts in epochs.values():
+            counts["processed"] = counts["completed"] = counts["started"] - 1
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -1,6 +1,7 @@
 """What the command prints: our log, short errors, and no warning that a user cannot act on."""
 
 import logging
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -23,6 +24,25 @@ NEEDLESS_WARNINGS = (
     "The ``compute`` method of metric",
     ".*LeafSpec",
 )
+
+PARSER_NOISE = re.compile(
+    r"Does not validate|Subtypes:|Errors:|Expected a <class 'NoneType'>|Given value|Problem with given"
+)
+
+
+def shorten_parser_error(message: str) -> str:
+    """jsonargparse's nested report as the key, and what is wrong with it."""
+    keys, problems = [], []
+    for line in (line.strip(" -") for line in message.splitlines()):
+        if key := re.fullmatch(r'Parser key "(.*)":', line):
+            keys.append(key[1])
+        elif line and not PARSER_NOISE.match(line):
+            line = re.sub(r"^Type .* expects a function or a callable class: ", "", line)
+            problems.append(re.sub(r"\. Got value: Namespace.*", "", line))
+    problem = "; ".join(dict.fromkeys(problems)) or message
+    if not keys:
+        return problem
+    return f"{'.'.join(keys)}: {problem}"
 
 
 class _Printer(logging.Handler):
@@ -62,6 +82,8 @@ def _message_for_users(error: BaseException | None) -> str | None:
         if isinstance(error, InputError | RunError | MisconfigurationException):
             # A DataLoader puts its worker's traceback before the message.
             return str(error).rpartition("InputError: ")[2].strip()
+        if isinstance(error, ValueError) and PARSER_NOISE.match(str(error)):
+            return shorten_parser_error(str(error))
         if isinstance(error, OSError) and error.filename:
             return f"{error.filename}: {error.strerror}."
         error = error.__cause__

@@ -149,11 +149,11 @@ class TaskDataModule(LightningDataModule):
             return {}
         epoch, batches_done = self._epoch, self._batches_done
         epochs_done = self.trainer.fit_loop.epoch_progress.state_dict()["current"]["processed"]
-        if epochs_done > epoch:
-            epoch, batches_done = epochs_done, 0
-        elif batches_done >= self.trainer.num_training_batches:
-            # limit_train_batches ends an epoch before the sampler does.
-            batches_done = len(self.trainer.train_dataloader or ())
+        if batches_done >= self.trainer.num_training_batches:
+            # Lightning resumes in the next epoch only if it has closed this one. If not, the
+            # sampler must have nothing left, even when limit_train_batches ended the epoch.
+            whole_epoch = len(self.trainer.train_dataloader or ())
+            epoch, batches_done = (epochs_done, 0) if epochs_done > epoch else (epoch, whole_epoch)
         return {"seed": self.seed, "epoch": epoch, "batches_done": batches_done}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -1,7 +1,6 @@
 """Parts that the nets of several tasks use."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
 from typing import Any
 
 import timm
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
+from torch.utils.module_tracker import ModuleTracker
 
 from lit_tasks.core.errors import InputError
 
@@ -48,38 +48,42 @@ class Stage(nn.Sequential):
     def __init__(self, *blocks: nn.Module, checkpoint_activations: bool = False) -> None:
         super().__init__(*blocks)
         self.checkpoint_activations = checkpoint_activations
+        if checkpoint_activations:
+            _guard_statistics(self)
 
     def forward(self, features: Tensor) -> Tensor:
         if not (self.checkpoint_activations and torch.is_grad_enabled()):
             return super().forward(features)
         for block in self:
-            features = _checkpointed(block, features)
+            features = checkpoint(block, features, use_reentrant=False)
         return features
 
 
-def _checkpointed(block: nn.Module, features: Tensor) -> Tensor:
-    if torch.compiler.is_compiling():
-        # The compiler recomputes without side effects, and takes no such contexts.
-        return checkpoint(block, features, use_reentrant=False)
-    return checkpoint(
-        block,
-        features,
-        use_reentrant=False,
-        context_fn=lambda: (nullcontext(), _keeping_statistics(block)),
-    )
+class _SecondPassGuard:
+    """Stops a batch norm that is recomputed in backward from counting its batch twice."""
+
+    def __init__(self, norm: _BatchNorm) -> None:
+        self.momentum = norm.momentum
+        norm.register_forward_pre_hook(self.hold)
+        norm.register_forward_hook(self.release, always_call=True)
+
+    def hold(self, norm: _BatchNorm, *_: Any) -> None:
+        if _recomputing():
+            self.momentum, norm.momentum = norm.momentum, 0.0
+
+    def release(self, norm: _BatchNorm, *_: Any) -> None:
+        if _recomputing():
+            norm.momentum = self.momentum
 
 
-@contextmanager
-def _keeping_statistics(block: nn.Module) -> Iterator[None]:
-    """Stop a second pass over a batch from counting twice in the running statistics."""
-    momenta = {layer: layer.momentum for layer in batch_norms(block)}
-    for layer in momenta:
-        layer.momentum = 0.0
-    try:
-        yield
-    finally:
-        for layer, momentum in momenta.items():
-            layer.momentum = momentum
+def _recomputing() -> bool:
+    # The compiler recomputes without side effects.
+    return not torch.compiler.is_compiling() and ModuleTracker().is_bw
+
+
+def _guard_statistics(module: nn.Module) -> None:
+    for norm in batch_norms(module):
+        _SecondPassGuard(norm)
 
 
 def timm_model(
@@ -95,4 +99,5 @@ def timm_model(
         ) from error
     if checkpoint_activations:
         model.set_grad_checkpointing(True)
+        _guard_statistics(model)
     return model

@@ -226,7 +226,7 @@ class TaskModule(Rebuildable, LightningModule):
             )
         self.names = self.names or saved["names"]
         self.preprocessing = self.preprocessing or saved["preprocessing"]
-        checkpoints.finish_saved_step(checkpoint)
+        checkpoints.settle_loop_state(checkpoint)
 
     def check_fits(self, saved: dict[str, Any]) -> None:
         """Refuse the weights of another task, or ones that expect other pixel values."""

@@ -18,8 +18,8 @@ from lit_tasks.core.callbacks.fine_tuning import FineTune
 from lit_tasks.core.callbacks.finite_loss import FiniteLoss
 from lit_tasks.core.callbacks.progress import RunProgress
 from lit_tasks.core.callbacks.report import Report
-from lit_tasks.core.checkpoints import description_in, read_checkpoint
-from lit_tasks.core.console import command_output
+from lit_tasks.core.checkpoints import check_weights_fit, description_in, read_checkpoint
+from lit_tasks.core.console import command_output, shorten_parser_error
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.files import replacing
@@ -63,7 +63,7 @@ class ShortErrorParser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if not self.exit_on_error:
             super().error(message, ex)
-        raise InputError(message)
+        raise InputError(shorten_parser_error(message))
 
 
 class TaskCLI(LightningCLI):
@@ -168,7 +168,8 @@ class TaskCLI(LightningCLI):
         path = self._checkpoint_named(ckpt_path or ("last" if self.folder.last.exists() else None))
         if path is not None:
             checkpoint = read_checkpoint(path)
-            description_in(checkpoint, path)
+            model.check_fits(description_in(checkpoint, path))
+            check_weights_fit(checkpoint["state_dict"], model.state_dict(), path)
             self.report.scored_step = checkpoint["global_step"]
         with ExitStack() as stack:
             if self.trainer.is_global_zero:

@@ -106,8 +106,12 @@ class GaitRecognition(TaskModule):
         return self(batch[0], *batch[2:3]).float()
 
     def _of_all_ranks(self, rows: Tensor) -> Tensor:
-        if self.trainer.world_size == 1:
+        if not torch.distributed.is_initialized() or self.trainer.world_size == 1:
             return rows
-        # Each rank then has the whole loss. Summed gradients and DDP's mean cancel out.
-        gathered: Any = self.all_gather(rows, sync_grads=rows.requires_grad)
-        return gathered.flatten(0, 1)
+        # Not sync_grads: over gloo, its backward scrambles a gradient that is not contiguous.
+        gathered = list(self.all_gather(rows))
+        if rows.requires_grad:
+            # Each rank holds the whole loss but its own rows' gradient, which DDP will average.
+            own = rows.detach()
+            gathered[self.global_rank] = own + (rows - own) * self.trainer.world_size
+        return torch.cat(gathered)  # type: ignore[arg-type]

@@ -82,9 +82,11 @@ def _newton_step(patch: Tensor) -> Tensor:
     dxy = (down_right + up_left - dxx - dyy) / 2 - middle
     determinant = dxx * dyy - dxy.square()
     step = torch.stack([dxy * dy - dyy * dx, dxy * dx - dxx * dy], -1) / determinant[..., None]
-    # On a flat or saddle-shaped patch the step leads nowhere, and may be of any length.
+    # A flat or saddle-shaped patch, as at a border, has no top. Then each axis that has one steps.
     has_top = (determinant > 0) & (dxx < 0)
-    return torch.where(has_top[..., None], step.clamp(-2, 2), 0)
+    slopes, curvatures = torch.stack([dx, dy], -1), torch.stack([dxx, dyy], -1)
+    by_axis = torch.where(curvatures < 0, -slopes / curvatures, 0)
+    return torch.where(has_top[..., None], step, by_axis).clamp(-2, 2)
 
 
 def _rescaled(points: Tensor, size: Sequence[int], new_size: Sequence[int]) -> Tensor:

@@ -25,7 +25,10 @@ class TorchvisionNet(Rebuildable, nn.Module):
         if name not in models.list_models(models):
             raise InputError(f"torchvision has no classifier {name!r}. See its list_models().")
         weights = "DEFAULT" if pretrained else None
-        self.model = models.get_model(name, weights=weights, **(options or {}))
+        try:
+            self.model = models.get_model(name, weights=weights, **(options or {}))
+        except (TypeError, OSError) as error:
+            raise InputError(f"torchvision cannot build {name!r}: {error}") from error
         if isinstance(self.model, models.GoogLeNet | models.Inception3):
             # Their builders set these by whether weights are loaded; a checkpoint needs one net.
             self.model.transform_input, self.model.aux_logits = True, False

@@ -82,7 +82,7 @@ class Checkpoints(Checkpoint):
         last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
         if last_epoch or self._step == trainer.max_steps:
             trainer.should_stop = True
-        if _is_ending(trainer) and trainer.enable_validation and any(trainer.num_val_batches):
+        if _is_ending(trainer) and trainer.enable_validation:
             # Lightning validates when it is told to stop, but only in an epoch whose turn it is.
             trainer.check_val_every_n_epoch = None
             return
@@ -112,6 +112,7 @@ class Checkpoints(Checkpoint):
                 trainer.save_checkpoint(self._folder / BEST, weights_only=False)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        # After EarlyStopping, or when the validation that was to save had no data.
         if _is_ending(trainer) and not self._finished:
             self._save(trainer)
 

@@ -8,7 +8,7 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from lit_tasks.core import checkpoints
-from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.errors import some_of
 from lit_tasks.core.layers import batch_norms
 from lit_tasks.core.module import TaskModule
 
@@ -80,14 +80,9 @@ def load_weights(module: TaskModule, path: str | Path) -> str:
         prefix = max(prefixes, key=lambda prefix: sum(prefix + key in own for key in weights))
         weights = {prefix + key: value for key, value in weights.items()}
 
-    fitting = {key for key in own if getattr(weights.get(key), "shape", None) == own[key].shape}
-    wrong = sorted((own.keys() | weights.keys()) - fitting - head)
-    if wrong:
-        raise InputError(
-            f"{path} does not fit this net: {len(wrong)} weights outside the head are missing, "
-            f"extra or of another shape ({some_of(wrong, 3)}). Configure the net that wrote it."
-        )
-    new = set() if same_names and head <= fitting else head
+    checkpoints.check_weights_fit(weights, own, path, head)
+    head_fits = same_names and all(checkpoints.fits(key, weights, own) for key in head)
+    new = set() if head_fits else head
     module.load_state_dict({key: weights[key] for key in own.keys() - new}, strict=False)
     report = f"Loaded {len(own) - len(new)} of {len(own)} tensors from {path}."
     return report + (f" New for this data's labels: {some_of(sorted(new))}." if new else "")

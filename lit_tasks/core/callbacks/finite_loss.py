@@ -22,7 +22,7 @@ class FiniteLoss(Callback):
     def __init__(self) -> None:
         self._losses: list[Tensor] = []
         self._steps: list[int] = []
-        self._bad_in_a_row = 0
+        self._bad_in_a_row: list[int] = []
 
     def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: Tensor) -> None:
         self._losses.append(loss.detach())
@@ -42,16 +42,16 @@ class FiniteLoss(Callback):
     def _check(self, trainer: Trainer, module: LightningModule, weights_too: bool) -> None:
         finite = torch.stack(self._losses).isfinite().tolist() if self._losses else []
         bad_steps = [step for step, good in zip(self._steps, finite, strict=True) if not good]
+        for step, good in zip(self._steps, finite, strict=True):
+            self._bad_in_a_row = [] if good else [*self._bad_in_a_row, step]
         self._losses, self._steps = [], []
-        for good in finite:
-            self._bad_in_a_row = 0 if good else self._bad_in_a_row + 1
         scaled = getattr(trainer.precision_plugin, "scaler", None) is not None
-        diverged = self._bad_in_a_row >= CHECK_EVERY_BATCHES if scaled else bool(bad_steps)
+        diverged = len(self._bad_in_a_row) >= CHECK_EVERY_BATCHES if scaled else bool(bad_steps)
         if not diverged and (weights_too or bad_steps):
             diverged = not _weights_are_finite(module)
         if trainer.strategy.reduce_boolean_decision(diverged, all=False):
             what = (
-                f"The loss became non-finite at step {bad_steps[0]}"
+                f"The loss became non-finite at step {min(bad_steps + self._bad_in_a_row)}"
                 if bad_steps
                 else f"The weights or another rank's loss became non-finite by step "
                 f"{trainer.global_step}"

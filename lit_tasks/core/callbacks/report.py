@@ -59,6 +59,10 @@ class Report(Callback):
             path = Path(trainer.default_root_dir) / "pictures" / "train_batch.png"
             write_image(path, grid.permute(1, 2, 0).numpy())
 
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            RunFolder(trainer.default_root_dir).update_metrics({"step": trainer.global_step})
+
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if not trainer.sanity_checking:
             self._record(trainer, "val/")
