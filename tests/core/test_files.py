@@ -1,0 +1,28 @@
+import pickle
+
+import numpy as np
+
+from lit_tasks.core.files import read_label_folders
+from lit_tasks.core.images import read_image, write_image
+
+RED = np.full((4, 6, 3), (255, 0, 0), np.uint8)
+
+
+def test_label_folders_hold_only_visible_images_in_natural_order(tmp_path):
+    wanted = ["s2/1.PNG", "s2/2.jpg", "s2/10.png", "s2/old/é 1.bmp", "s10/1.png"]
+    strays = ["s2/._1.png", ".ipynb_checkpoints/1.png", "__MACOSX/s2/1.png", "loose.png"]
+    for name in wanted + strays:
+        write_image(tmp_path / name, RED)
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/readme.txt").touch()
+    found = pickle.loads(pickle.dumps(read_label_folders(tmp_path)))
+    assert found.names == ["s2", "s10"]
+    assert found.labels.tolist() == [0, 0, 0, 0, 1]
+    assert [found.paths[index] for index in range(5)] == [tmp_path / name for name in wanted]
+
+
+def test_images_are_rgb(tmp_path):
+    (tmp_path / "red.ppm").write_bytes(b"P6 6 4 255\n" + RED.tobytes())
+    assert np.array_equal(read_image(tmp_path / "red.ppm"), RED)
+    write_image(tmp_path / "copy.png", RED)
+    assert np.array_equal(read_image(tmp_path / "copy.png"), RED)

@@ -1,0 +1,92 @@
+import pickle
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from lit_tasks.core import InputError
+from lit_tasks.core.images import write_image
+from lit_tasks.gait import GaitDataModule
+from lit_tasks.gait.formats import silhouettes
+from lit_tasks.gait.sampling import SubjectSampler
+from lit_tasks.gait.transforms import align_silhouette
+
+
+def figure(left, top, value=255):
+    frame = np.zeros((240, 320), np.uint8)
+    frame[top : top + 128, left : left + 40] = value
+    return frame
+
+
+@pytest.mark.parametrize(
+    "frame", [figure(100, 30), figure(0, 0), figure(280, 112), figure(60, 9, 1)]
+)
+def test_a_figure_anywhere_is_scaled_to_the_height_and_centred(frame):
+    expected = np.zeros((64, 64), bool)
+    expected[:, 22:42] = True
+    assert np.array_equal(align_silhouette(frame) > 127, expected)
+
+
+def test_a_frame_with_only_specks_is_dropped():
+    frame = np.zeros((240, 320), np.uint8)
+    frame[5:11, 5:11] = 255
+    assert align_silhouette(frame) is None
+
+
+def test_alignment_is_cached_outside_the_data_and_redone_when_it_changes(
+    tiny, tmp_path, monkeypatch
+):
+    root = shutil.copytree(tiny["gait"], tmp_path / "data")
+    files = sorted(root.rglob("*"))
+    first = silhouettes.read_silhouettes(root, 64)
+    assert sorted(root.rglob("*")) == files
+    with monkeypatch.context() as patch:
+        patch.delattr(silhouettes, "align_silhouette")
+        assert np.array_equal(silhouettes.read_silhouettes(root, 64).frames, first.frames)
+    assert len(pickle.dumps(first)) < first.frames.nbytes / 100
+
+    write_image(root / "001/nm-01/020/001.png", figure(100, 30))
+    write_image(root / "001/nm-01/020/gei.png", figure(100, 30))
+    second = silhouettes.read_silhouettes(root, 64)
+    assert np.array_equal(second.frames[0], align_silhouette(figure(100, 30)))
+    assert np.array_equal(second.frames[1:], first.frames[1:])
+
+
+def test_validation_subjects_are_unseen_and_batches_have_the_contracts_shape(tiny):
+    data = GaitDataModule(tiny["gait"], val_subjects=["002", "007"], frames=7, batch_size=8)
+    assert not {"002", "007"} & set(data.names)
+    assert data.num_classes == 9
+    clips, labels = next(iter(data.train_dataloader()))
+    assert clips.shape == (8, 7, 64, 44)
+    assert sorted(Counter(labels.tolist()).values()) == [4, 4]
+    val = data.split("val")
+    subjects, types, _ = val.sequences.keys[val.rows].T
+    assert set(subjects) == {"002", "007"}
+    assert np.array_equal(val.in_gallery, types == "nm-01")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"val_subjects": ["nobody"]}, "nobody"),
+        ({"val_subjects": 10}, "Lower data.val_subjects"),
+        ({"gallery_types": ["bg-01"]}, "gallery_types"),
+        ({"gallery_types": ["nm-01", "nm-02"]}, "leave probes"),
+    ],
+)
+def test_an_impossible_protocol_is_refused(arguments, message, tiny):
+    with pytest.raises(InputError, match=message):
+        GaitDataModule(tiny["gait"], **arguments).setup("fit")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_batches_have_p_subjects_with_k_sequences_on_any_number_of_ranks(seed):
+    labels = np.random.default_rng(seed).integers(12, size=50)
+    alone = list(SubjectSampler(labels, 4, 12, seed))
+    for batch in np.reshape([draw.sample for draw in alone], (-1, 3, 4)):
+        assert len(set(labels[batch[:, 0]])) == 3
+        for group in batch:
+            assert len(set(labels[group])) == 1
+            assert len(set(group)) == min(4, np.sum(labels == labels[group[0]]))
+    assert list(SubjectSampler(labels, 4, 12, seed, world_size=3, rank=1)) == alone[1::3]

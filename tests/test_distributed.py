@@ -1,0 +1,130 @@
+import json
+import socket
+import sys
+
+import pytest
+import torch
+
+from lit_tasks.cli import main
+from tests.support import (
+    TASKS,
+    assert_identical,
+    callbacks_arg,
+    finish,
+    start,
+)
+
+RECORD = callbacks_arg("RecordRanks")
+# Two batches of unequal size, so that the third of three ranks has no sample.
+EVAL_BATCH = {"classification": 9, "face": 13, "gait": 10, "pose": 4}
+
+
+def records(run, count):
+    return [torch.load(run.folder / f"rank{rank}.pt") for rank in range(count)]
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("devices", [pytest.param(2, marks=pytest.mark.slow), 3])
+def test_scores_do_not_depend_on_the_number_of_processes(task, devices, new_run):
+    run = new_run(task, f"--data.eval_batch_size={EVAL_BATCH[task]}", "--trainer.max_steps=12")
+    if task == "pose":
+        # Wide enough that a barely trained net has an AP to compare.
+        run.args += ("--model.sigmas=0.5",)
+    finish(run.start(f"--trainer.devices={devices}"))
+    during_fit = run.metrics
+    (run.folder / "metrics.json").unlink()
+    main(run.command(subcommand="validate"))
+    assert run.metrics == during_fit
+    assert any(0 < score < 1 for score in during_fit.values())
+
+
+def test_validate_alone_with_an_idle_rank(new_run):
+    run = new_run("gait").fit()
+    alone = run.metrics
+    (run.folder / "metrics.json").unlink()
+    finish(run.start("--trainer.devices=2", "--data.eval_batch_size=64", subcommand="validate"))
+    assert run.metrics == alone
+
+
+def test_a_run_moves_to_two_processes_with_the_same_samples_and_schedule(new_run, monkeypatch):
+    args = ("--trainer.max_steps=12", RECORD, callbacks_arg("SignalAtStep"))
+    (whole,) = records(new_run("face", *args, name="whole").fit(), 1)
+    moved = new_run("face", *args, "--trainer.sync_batchnorm=false")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setenv("SIGNAL_AT_STEP", "3")
+        moved.fit()
+    finish(moved.start("--trainer.devices=2"))
+    first, second = records(moved, 2)
+    assert list(first["labels"]) == list(range(3, 12))
+    for step, labels in first["labels"].items():
+        assert labels == whole["labels"][step][0::2]
+        assert second["labels"][step] == whole["labels"][step][1::2]
+        assert first["rates"][step] == whole["rates"][step]
+
+
+def test_ranks_stay_identical_after_the_backbone_thaws(new_run):
+    args = ["--fine_tune.freeze_backbone_epochs=1", "--trainer.sync_batchnorm=true"]
+    run = new_run("face", *args, "--checkpoints.every_n_epochs=1", "--trainer.max_steps=12", RECORD)
+    assert "Batch norm stays per process" in finish(run.start("--trainer.devices=2"))
+    first, second = (record["parameters"] for record in records(run, 2))
+    assert_identical(first, second)
+    frozen = run.checkpoint("epoch-0001")["state_dict"]
+    assert not torch.equal(first["net.conv1.weight"], frozen["net.conv1.weight"])
+
+
+def test_two_ranks_give_the_gait_gradient_of_one(new_run):
+    # Without what differs by rank anyway: batch statistics and the device's draws.
+    optimizer = {"class_path": "torch.optim.SGD", "init_args": {"weight_decay": 0}}
+    args = (
+        "--fine_tune.freeze_batch_norm=true",
+        "--model.cross_entropy_weight=0",
+        "--model.net.dropout=0",
+        "--data.augmentations=[]",
+        f"--model.optimizer={json.dumps(optimizer)}",
+        "--model.lr=1",
+        "--model.schedule=null",
+        "--trainer.precision=32-true",
+        "--trainer.max_steps=1",
+        RECORD,
+    )
+    (still,) = records(new_run("gait", *args, "--model.lr=0", name="still").fit(), 1)
+    (one,) = records(new_run("gait", *args, name="one").fit(), 1)
+    run = new_run("gait", *args)
+    finish(run.start("--trainer.devices=2"))
+    name = "net.part_weights"
+    update, expected = (
+        r["parameters"][name] - still["parameters"][name] for r in (records(run, 1)[0], one)
+    )
+    assert expected.abs().max() > 1e-5
+    assert (update - expected).norm() < 1e-2 * expected.norm()
+
+
+@pytest.mark.slow
+def test_a_signal_to_one_rank_stops_both_at_one_step(new_run, monkeypatch):
+    monkeypatch.setenv("SIGNAL_AT_STEP", "3")
+    run = new_run("face", "--trainer.devices=2", callbacks_arg("SignalAtStep", rank=1))
+    finish(run.start(), code=143)
+    assert run.checkpoint()["global_step"] == 3
+
+
+@pytest.mark.slow
+def test_a_nan_on_one_rank_stops_both(new_run):
+    run = new_run("face", "--trainer.devices=2", callbacks_arg("PoisonAtStep", step=2, rank=1))
+    assert "non-finite" in finish(run.start(), code=1)
+    assert not run.path().exists()
+
+
+@pytest.mark.slow
+def test_two_torchrun_nodes_equal_two_local_processes(new_run):
+    local, nodes = new_run(name="local"), new_run(name="nodes")
+    finish(local.start("--trainer.devices=2"))
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    command = ["-m", "lit_tasks", *nodes.command("--trainer.num_nodes=2", "--trainer.devices=1")]
+    for process in [start([*torchrun, f"--node-rank={rank}", *command]) for rank in (0, 1)]:
+        finish(process)
+    assert "2 x cpu" in nodes.log
+    assert_identical(nodes.checkpoint()["state_dict"], local.checkpoint()["state_dict"])
