@@ -26,7 +26,7 @@ NEEDLESS_WARNINGS = (
 )
 
 PARSER_NOISE = re.compile(
-    r"Does not validate|Subtypes:|Errors:|Expected a <class 'NoneType'>|Given value|Problem with given"
+    r"Does not validate|Subtypes:|Errors:|Expected a <class 'NoneType'>|Given value|Problem with"
 )
 
 
