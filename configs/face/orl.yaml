@@ -4,10 +4,10 @@ model:
   init_args:
     net:
       class_path: lit_tasks.face.GridNet
-      init_args: {widths: [32, 64, 128], depths: [2, 2, 2], grid: [4, 3]}
+      init_args: {widths: [16, 64, 128], depths: [1, 1, 2], grid: [4, 3]}
     margin:
       class_path: lit_tasks.face.Margin
-      init_args: {scale: 16, m2: 0, m3: 0.3}
+      init_args: {scale: 32, m2: 0, m3: 0.3}
     lr: 0.003
     optimizer:
       class_path: torch.optim.AdamW
@@ -19,7 +19,7 @@ model:
 data:
   class_path: lit_tasks.face.FaceDataModule
   init_args:
-    image_size: [56, 48]
+    image_size: [112, 96]
     batch_size: 60
     augmentations:
       - class_path: lit_tasks.core.RandomFlip
@@ -30,5 +30,5 @@ data:
       - class_path: lit_tasks.core.RandomErase
         init_args: {probability: 0.25}
 trainer:
-  max_steps: 800
+  max_steps: 600
   val_check_interval: 200
