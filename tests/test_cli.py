@@ -47,7 +47,7 @@ def test_fit_fills_the_run_folder_and_validate_and_test_repeat_its_score(task, n
 def test_every_shipped_config_trains_on_generated_files(config, tiny, tmp_path):
     task = config.parent.name
     adjustments = {
-        "classification": ["--data.image_size=28", "--data.channels=1"] * ("mnist" in config.stem),
+        "face": ["--model.net.pretrained=false"] * (config.stem == "orl"),
         "gait": ["--data.val_subjects=3", "--data.gallery_types=[nm-01]"],
         "pose": ["--model.net.pretrained=false"],
     }
@@ -63,6 +63,7 @@ def test_every_shipped_config_trains_on_generated_files(config, tiny, tmp_path):
     [
         (["--trainer.max_steps=20", "--trainer.val_check_interval=9"], [9, 18, 20]),
         (["--trainer.max_steps=10"], [8, 10]),
+        (["--trainer.val_check_interval=3", "--trainer.check_val_every_n_epoch=5"], [3, 4]),
         (
             [
                 "--trainer.max_steps=-1",
@@ -122,6 +123,7 @@ def test_a_missing_or_empty_folder_is_named(task, new_run, tmp_path, capsys):
         ["model", "init_args", "net", "init_args", "widht"],
         ["model", "init_args", "schedule", "init_args", "warm_up"],
         ["model", "init_args", "optimizer", "init_args", "lr"],
+        ["model", "init_args", "num_classes"],
         ["trainr"],
     ],
     ids=lambda keys: keys[-1],
@@ -133,6 +135,25 @@ def test_a_misspelt_key_is_named(keys, tmp_path, capsys):
     place[keys[-1]] = 1
     (tmp_path / "typo.yaml").write_text(yaml.safe_dump(config))
     assert keys[-1] in refusal(["fit", "--config=typo.yaml"], capsys)
+
+
+@pytest.mark.parametrize(
+    ("args", "named"),
+    [
+        (["--trainer.accelerator=gpuu"], "gpuu"),
+        (["--data.eval_batch_size=0"], "eval_batch_size"),
+        (["--model.mean=[0.5, 0.5]"], "mean"),
+        (["--model.net.name=vit_tiny_patch16_224"], "img_size"),
+        (["--model.net=ConvNet", "--model.net.in_channels=1"], "data.channels"),
+    ],
+)
+def test_a_bad_value_is_named(args, named, new_run, capsys):
+    assert named in refusal(new_run("classification").command(*args), capsys)
+
+
+def test_a_net_can_be_named_by_its_function(new_run):
+    run = new_run("classification").fit("--model.net=torchvision.models.resnet18")
+    assert run.checkpoint()["state_dict"]["net.fc.weight"].shape == (8, 512)
 
 
 def test_a_missing_root_or_config_is_named(capsys):

@@ -17,6 +17,8 @@ model:
 data:
   class_path: lit_tasks.classification.ClassificationDataModule
   init_args:
+    image_size: 28
+    channels: 1
     batch_size: 128
     augmentations:
       - class_path: lit_tasks.core.RandomFlip

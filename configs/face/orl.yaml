@@ -1,14 +1,14 @@
-# ORL, or any small set of identity folders with a pairs.txt: minutes on a CPU
+# ORL, or any small set of identity folders, from an ImageNet ResNet-18: a minute on a CPU
 model:
   class_path: lit_tasks.face.FaceRecognition
   init_args:
     net:
       class_path: lit_tasks.face.GridNet
-      init_args: {widths: [16, 64, 128], depths: [1, 1, 2], grid: [4, 3]}
+      init_args: {backbone: resnet18.a1_in1k, pretrained: true, stage: -3, grid: [4, 3]}
     margin:
       class_path: lit_tasks.face.Margin
       init_args: {scale: 32, m2: 0, m3: 0.3}
-    lr: 0.003
+    lr: 0.001
     optimizer:
       class_path: torch.optim.AdamW
       init_args: {weight_decay: 0.05}
@@ -20,7 +20,7 @@ data:
   class_path: lit_tasks.face.FaceDataModule
   init_args:
     image_size: [112, 96]
-    batch_size: 60
+    batch_size: 30
     augmentations:
       - class_path: lit_tasks.core.RandomFlip
       - class_path: lit_tasks.core.RandomAffine
@@ -30,5 +30,5 @@ data:
       - class_path: lit_tasks.core.RandomErase
         init_args: {probability: 0.25}
 trainer:
-  max_steps: 600
-  val_check_interval: 200
+  max_steps: 300
+  val_check_interval: 100

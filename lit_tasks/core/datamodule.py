@@ -2,6 +2,7 @@
 
 import logging
 import os
+import random
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -45,12 +46,14 @@ class TaskDataModule(LightningDataModule):
         num_workers: int | None,
     ) -> None:
         super().__init__()
+        if eval_batch_size < 1:
+            raise InputError(f"data.eval_batch_size is {eval_batch_size}. Give 1 or more.")
         self.root = root
         self.batch_size = batch_size
         self.eval_batch_size = eval_batch_size
         self.augment = nn.Sequential(*augmentations)
         self.num_workers = num_workers
-        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
+        self.seed = 0
         self._splits: dict[str, Samples | None] = {}
         self._epoch = self._batches_done = 0
         self._idle = False
@@ -120,12 +123,12 @@ class TaskDataModule(LightningDataModule):
             log.warning(f"{self.folder} has no test split: scoring the validation split.")
 
     def train_dataloader(self) -> DataLoader[Any]:
+        if self.trainer is None or self.trainer.ckpt_path is None:
+            self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
+            self._epoch = self._batches_done = 0
         world_size, rank = self._ranks()
         sampler = self.train_sampler(world_size, rank)
-        if self.trainer is not None and self.trainer.ckpt_path is not None:
-            sampler.resume(self._epoch, self._batches_done)
-        else:
-            self._epoch = self._batches_done = 0
+        sampler.resume(self._epoch, self._batches_done)
         return self._loader(self.split("train"), sampler, self.batch_size // world_size)
 
     def val_dataloader(self) -> DataLoader[Any] | list[Any]:
@@ -168,6 +171,8 @@ class TaskDataModule(LightningDataModule):
         """Seed augmentation and dropout by the step, so that there is no random state to save."""
         place = [self.seed, self._epoch, self._batches_done, self._ranks()[1]]
         seed = int(np.random.SeedSequence(place).generate_state(1)[0])
+        random.seed(seed)
+        np.random.seed(seed)
         # torch.manual_seed would also queue a slow call for each backend that is not in use.
         torch.default_generator.manual_seed(seed)
         if device.type != "cpu":

@@ -1,16 +1,12 @@
 """Parts that the nets of several tasks use."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import timm
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 from torch.utils.module_tracker import ModuleTracker
-
-from lit_tasks.core.errors import InputError
 
 
 def batch_norms(module: nn.Module) -> list[_BatchNorm]:
@@ -19,20 +15,6 @@ def batch_norms(module: nn.Module) -> list[_BatchNorm]:
 
 def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
-
-
-def conv_stages(inputs: int, widths: Sequence[int], depths: Sequence[int]) -> nn.Sequential:
-    """Stages of 3x3 conv-BN-ReLU, each of which halves the image."""
-    layers = nn.Sequential()
-    for width, depth in zip(widths, depths, strict=True):
-        for place in range(depth):
-            layers.append(conv3x3(inputs, width))
-            if place == 0:
-                # Pooling first leaves the norm and all later layers a quarter of the work.
-                layers.append(nn.MaxPool2d(2, ceil_mode=True))
-            layers.extend([nn.BatchNorm2d(width), nn.ReLU(inplace=True)])
-            inputs = width
-    return layers
 
 
 def shortcut(inputs: int, outputs: int, stride: int) -> nn.Module:
@@ -49,7 +31,7 @@ class Stage(nn.Sequential):
         super().__init__(*blocks)
         self.checkpoint_activations = checkpoint_activations
         if checkpoint_activations:
-            _guard_statistics(self)
+            guard_statistics(self)
 
     def forward(self, features: Tensor) -> Tensor:
         if not (self.checkpoint_activations and torch.is_grad_enabled()):
@@ -81,23 +63,6 @@ def _recomputing() -> bool:
     return not torch.compiler.is_compiling() and ModuleTracker().is_bw
 
 
-def _guard_statistics(module: nn.Module) -> None:
+def guard_statistics(module: nn.Module) -> None:
     for norm in batch_norms(module):
         _SecondPassGuard(norm)
-
-
-def timm_model(
-    name: str, pretrained: bool, checkpoint_activations: bool, options: dict[str, Any]
-) -> Any:
-    """``timm.create_model``, with errors that a user can act on."""
-    try:
-        model: Any = timm.create_model(name, pretrained=pretrained, **options)
-    except (RuntimeError, OSError, TypeError) as error:
-        raise InputError(
-            f"timm cannot build {name!r}: {error}\nCheck the name against timm.list_models(); "
-            "pretrained weights also need huggingface.co or a filled Hugging Face cache."
-        ) from error
-    if checkpoint_activations:
-        model.set_grad_checkpointing(True)
-        _guard_statistics(model)
-    return model

@@ -1,5 +1,6 @@
 """The LightningModule that every task extends."""
 
+import logging
 import math
 import time
 from collections import deque
@@ -18,9 +19,11 @@ from lit_tasks.core import checkpoints
 from lit_tasks.core.blueprints import Rebuildable, describe, rebuild
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.normalize import Normalize
+from lit_tasks.core.normalize import Normalize, Unnormalized
 from lit_tasks.core.optimizers import OptimizerFactory, describe_optimizer, fuse, parameter_groups
 from lit_tasks.core.schedules import Constant, Schedule, Timeline
+
+log = logging.getLogger(__name__)
 
 # Other nets may call .view() on a feature map, which fails in channels-last.
 CHANNELS_LAST_PACKAGES = {"lit_tasks", "timm", "torch", "torchvision"}
@@ -48,6 +51,8 @@ class TaskModule(Rebuildable, LightningModule):
     task: ClassVar[str]
     headline: ClassVar[str]
     """The score that picks ``best.ckpt``, without its ``val/``."""
+    scores_unseen_labels: ClassVar[bool] = False
+    """Whether scoring compares embeddings, and so works on data with other labels."""
 
     def __init__(
         self,
@@ -62,7 +67,7 @@ class TaskModule(Rebuildable, LightningModule):
     ) -> None:
         super().__init__()
         self.net = _in_fastest_layout(net)
-        self.normalize = normalize or nn.Identity()
+        self.normalize = normalize or Unnormalized()
         self.lr = lr
         self.optimizer_factory = optimizer
         self.schedule = schedule or Constant()
@@ -110,8 +115,10 @@ class TaskModule(Rebuildable, LightningModule):
 
     def setup(self, stage: str) -> None:
         data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if isinstance(data, TaskDataModule) and (stage == "fit" or self.names is None):
-            self.names, self.preprocessing = data.names, data.preprocessing
+        if isinstance(data, TaskDataModule):
+            self.preprocessing = data.preprocessing
+            if stage == "fit" or (self.names is None and not self.scores_unseen_labels):
+                self.names = data.names
         if self.compile_net:
             # In place, since wrapping would rename the weights.
             self.net.compile()
@@ -207,6 +214,9 @@ class TaskModule(Rebuildable, LightningModule):
         self.metric = None
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if "lr" in self.init_args:
+            # Lightning's Tuner sets it after construction.
+            self.config["init_args"]["lr"] = float(self.lr)
         checkpoint[checkpoints.KEY] = {
             "format": checkpoints.FORMAT_VERSION,
             "task": self.task,
@@ -224,6 +234,10 @@ class TaskModule(Rebuildable, LightningModule):
                 f"The checkpoint was trained on {some_of(saved['names'])}, but the data has "
                 f"{some_of(self.names)}. To train on new labels, pass it as fine_tune.weights."
             )
+        for key, value in self.preprocessing.items():
+            if saved["preprocessing"].get(key, value) != value:
+                trained = saved["preprocessing"][key]
+                log.warning(f"The checkpoint was trained with {key} {trained}, not {value}.")
         self.names = self.names or saved["names"]
         self.preprocessing = self.preprocessing or saved["preprocessing"]
         checkpoints.settle_loop_state(checkpoint)
@@ -247,6 +261,7 @@ class TaskModule(Rebuildable, LightningModule):
         checkpoint_path: str | Path,
         map_location: torch.device | str = "cpu",
         strict: bool = True,
+        weights_only: bool = True,
         trust: Sequence[Any] = (),
         **overrides: Any,
     ) -> Self:
@@ -256,6 +271,7 @@ class TaskModule(Rebuildable, LightningModule):
             checkpoint_path: A file written by this class or a subclass.
             map_location: The device to put the module on.
             strict: Whether every weight must match.
+            weights_only: Accepted as Lightning's is. The file is always read that way.
             trust: Your own classes that the checkpoint may name.
             overrides: Constructor arguments to use in place of the saved ones, such as ``net``.
         """

@@ -28,6 +28,8 @@ class Normalize(nn.Module):
 
     def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
+        if len({len(mean), len(std)} - {1}) > 1:
+            raise InputError(f"mean is {mean} and std is {std}. Give each one value per channel.")
         self.mean, self.std = list(mean), list(std)
         scale = 1 / torch.tensor(self.std).view(-1, 1, 1)
         shift = -torch.tensor(self.mean).view(-1, 1, 1) * scale
@@ -36,6 +38,11 @@ class Normalize(nn.Module):
         self._range_checked = False
 
     def forward(self, pixels: Tensor) -> Tensor:
+        if len(self.scale) > 1 and pixels.shape[1] not in (1, len(self.scale)):
+            raise InputError(
+                f"The images have {pixels.shape[1]} channels, but mean and std have "
+                f"{len(self.scale)}. Batches are [B, C, H, W]."
+            )
         if not pixels.is_floating_point():
             return torch.addcmul(self.shift, pixels.to(self.scale.dtype), self.scale / 255)
         # Reading values back stalls an accelerator, so there only the first batch is checked.
@@ -43,6 +50,13 @@ class Normalize(nn.Module):
             _check_range(pixels)
             self._range_checked = True
         return torch.addcmul(self.shift, pixels.to(self.scale.dtype), self.scale)
+
+
+class Unnormalized(nn.Module):
+    """Leaves float pixels as they are, and scales uint8 ones to 0..1."""
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return pixels if pixels.is_floating_point() else pixels / 255
 
 
 def _check_range(pixels: Tensor) -> None:

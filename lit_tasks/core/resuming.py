@@ -28,6 +28,9 @@ FREE_KEYS = (
     "trainer.enable_progress_bar",
     "trainer.log_every_n_steps",
     "trainer.logger*",
+    "trainer.max_epochs",
+    "trainer.max_steps",
+    "trainer.max_time",
     "trainer.num_nodes",
     "trainer.num_sanity_val_steps",
     "trainer.plugins*",
@@ -35,8 +38,9 @@ FREE_KEYS = (
     "trainer.profiler*",
     "trainer.strategy*",
 )
-"""What may differ between the parts of a run."""
-LENGTH_KEYS = ("trainer.max_epochs", "trainer.max_steps")
+"""What may differ between the parts of a run. Its length is checked on its own."""
+LOGGING_CALLBACKS = ("Monitor", "ProgressBar", "Summary")
+LIGHTNING_DEFAULT_EPOCHS = 1000
 
 
 @dataclass(frozen=True)
@@ -59,11 +63,14 @@ class Start:
 
 
 def plan_start(
-    folder: RunFolder, config: dict[str, Any], fingerprint: str, ckpt_path: Path | None
+    folder: RunFolder, config: dict[str, Any], data: list[Any], ckpt_path: Path | None
 ) -> Start:
-    """Compare a command with the run in its folder, or with the checkpoint that it names."""
+    """Compare a command with the run in its folder, or with the checkpoint that it names.
+
+    ``data`` is plain data that tells one data set from another.
+    """
     asked = str(ckpt_path.resolve()) if ckpt_path else None
-    origin = {"config": config, "data": fingerprint, "started_from": asked}
+    origin = {"config": config, "data": data, "started_from": asked}
     own = folder.last.exists()
     if not own:
         _check_nothing_is_overwritten(folder, ckpt_path)
@@ -87,28 +94,61 @@ def plan_start(
             )
         origin["started_from"] = saved["started_from"]
 
-    refused, longer = [], []
-    for key, old, new in differences(saved["config"], config):
-        change = f"{key}: {old} -> {new}"
-        if key == "trainer.max_time" or (key in LENGTH_KEYS and _length(new) >= _length(old)):
-            longer.append(change)
-        elif not any(fnmatch(key, pattern) for pattern in FREE_KEYS):
-            refused.append(change)
-    if saved["data"] != fingerprint:
-        refused.append("data.root: the training set has other files or labels")
+    refused = list(_refused_changes(saved["config"], config))
+    if saved["data"] != data:
+        refused.append("data.root: the data has other files or labels")
+    before, now = (_total_steps(c, saved["steps_per_epoch"]) for c in (saved["config"], config))
+    if now < before:
+        refused.append(f"trainer.max_steps and max_epochs: {before} -> {now} steps, which is fewer")
     if refused:
         remedy = folder.new_run_hint if own else "To use only its weights: --fine_tune.weights"
         raise InputError(
             "\n  ".join([f"{path} is of a run that differs in:", *refused]) + f"\n{remedy}"
         )
 
-    finished = state["finished"] and not longer
-    if finished and not own:
-        raise InputError(f"{path} is the end of its run. Raise trainer.max_epochs or max_steps.")
-    message = f"Resuming from step {checkpoint['global_step']} of {path}."
-    if longer:
-        message += f" The run is longer now ({', '.join(longer)}), so its schedule is stretched."
-    return Start(origin, message, path, finished, state["copies"] if own else [])
+    step, copies = checkpoint["global_step"], state["copies"] if own else []
+    if state["finished"] and now == before:
+        if not own:
+            raise InputError(
+                f"{path} is the end of its run. Raise trainer.max_steps or max_epochs."
+            )
+        summary = folder.summary({"step": step, **state["scores"]})
+        message = f"This run is finished. {folder.new_run_hint}\n{summary}"
+        return Start(origin, message, path, finished=True, copies=copies)
+    message = f"Resuming from step {step} of {path}."
+    if now > before:
+        message += f" The run grows from {before} to {now} steps, and its schedule is stretched."
+    return Start(origin, message, path, copies=copies)
+
+
+def _refused_changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    for key, before, now in differences(_without_logging(old), _without_logging(new)):
+        # The first weights are not read again, so a run may leave them behind when it moves.
+        left_behind = key == "fine_tune.weights" and before and not Path(before).exists()
+        if not (left_behind or any(fnmatch(key, pattern) for pattern in FREE_KEYS)):
+            yield f"{key}: {_brief(before)} -> {_brief(now)}"
+
+
+def _without_logging(config: dict[str, Any]) -> dict[str, Any]:
+    callbacks = config["trainer"]["callbacks"] or []
+    callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
+    kept = [c for c in callbacks if not c["class_path"].endswith(LOGGING_CALLBACKS)]
+    return config | {"trainer": config["trainer"] | {"callbacks": kept}}
+
+
+def _brief(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_brief(item) for item in value]
+    return value.get("class_path", value) if isinstance(value, dict) else value
+
+
+def _total_steps(config: dict[str, Any], steps_per_epoch: int) -> float:
+    epochs, steps = config["trainer"]["max_epochs"], config["trainer"]["max_steps"]
+    if epochs is None:
+        epochs = -1 if steps >= 0 or config["trainer"]["max_time"] else LIGHTNING_DEFAULT_EPOCHS
+    return min(
+        (limit for limit in (steps, epochs * steps_per_epoch) if limit >= 0), default=math.inf
+    )
 
 
 def _check_nothing_is_overwritten(folder: RunFolder, ckpt_path: Path | None) -> None:
@@ -121,10 +161,6 @@ def _check_nothing_is_overwritten(folder: RunFolder, ckpt_path: Path | None) -> 
     for file in (folder.config, folder.metrics):
         if file.exists() and not folder.is_run:
             raise InputError(f"A run here would overwrite {file}. {folder.new_run_hint}")
-
-
-def _length(limit: int | None) -> float:
-    return math.inf if limit is None or limit < 0 else limit
 
 
 def differences(

@@ -15,14 +15,13 @@ from lit_tasks.core.files import replacing
 
 # The loader workers of a killed run hold its lock for up to five seconds.
 LOCK_WAIT_SECONDS = 7.0
-NEW_RUN_HINT = "To start a new run beside it, add --trainer.default_root_dir {}"
 
 
 class RunFolder:
     """The folder that ``trainer.default_root_dir`` names."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.json"
         self.log = self.path / "train.log"
@@ -39,7 +38,7 @@ class RunFolder:
         number = 2
         while (beside := Path(f"{self.path.resolve()}-{number}")).exists():
             number += 1
-        return NEW_RUN_HINT.format(beside)
+        return f"To start a new run beside it, add --trainer.default_root_dir {beside}"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -65,19 +64,21 @@ class RunFolder:
             logging.getLogger("lit_tasks").removeHandler(handler)
             handler.close()
 
-    def read_metrics(self) -> dict[str, Any]:
-        return json.loads(self.metrics.read_bytes()) if self.metrics.exists() else {}
+    def read_metrics(self, prefix: str = "") -> dict[str, Any]:
+        """``step``, and the scores whose names start with ``prefix``."""
+        metrics = json.loads(self.metrics.read_bytes()) if self.metrics.exists() else {}
+        return {k: v for k, v in metrics.items() if k == "step" or k.startswith(prefix)}
 
     def update_metrics(self, values: dict[str, Any]) -> None:
-        text = json.dumps(self.read_metrics() | values, indent=2) + "\n"
-        with replacing(self.metrics) as file:
-            file.write(text.encode())
+        # validate may write while fit does.
+        with FileLock(self.path / ".metrics.lock"), replacing(self.metrics) as file:
+            file.write(json.dumps(self.read_metrics() | values, indent=2).encode() + b"\n")
 
-    def summary(self) -> str:
-        """The latest scores, and where the files are."""
+    def summary(self, metrics: dict[str, Any]) -> str:
+        """A table of some metrics, and of where the files are."""
         rows = {
             name: f"{value:.4f}" if isinstance(value, float) else str(value)
-            for name, value in self.read_metrics().items()
+            for name, value in metrics.items()
         }
         files = {
             "config": self.config,

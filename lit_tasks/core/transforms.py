@@ -22,11 +22,7 @@ def _sometimes(probability: float, changed: Tensor, pixels: Tensor) -> Tensor:
     return torch.where(_uniform(pixels, 0, 1) < probability, changed, pixels)
 
 
-class GeometricTransform(nn.Module):
-    """A transform that moves pixels, and so would part a pose from its keypoints."""
-
-
-class RandomFlip(GeometricTransform):
+class RandomFlip(nn.Module):
     """Mirror left to right.
 
     Args:
@@ -41,7 +37,7 @@ class RandomFlip(GeometricTransform):
         return _sometimes(self.probability, pixels.flip(-1), pixels)
 
 
-class RandomShift(GeometricTransform):
+class RandomShift(nn.Module):
     """Pad with black and crop back to size.
 
     Args:
@@ -59,7 +55,7 @@ class RandomShift(GeometricTransform):
         return windows[torch.arange(count, device=pixels.device), :, top, left]
 
 
-class RandomAffine(GeometricTransform):
+class RandomAffine(nn.Module):
     """Rotate about the centre, zoom and shift, in one bilinear warp that repeats the border.
 
     Args:

@@ -37,6 +37,7 @@ class FaceRecognition(TaskModule):
 
     task = "face"
     headline = "accuracy"
+    scores_unseen_labels = True
 
     def __init__(
         self,

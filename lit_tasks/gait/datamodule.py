@@ -57,6 +57,8 @@ class GaitDataModule(TaskDataModule):
         num_workers: int | None = None,
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
+        if isinstance(val_subjects, int) and val_subjects < 0:
+            raise InputError(f"data.val_subjects is {val_subjects}. Give a count from 0, or names.")
         self.val_subjects, self.gallery_types = val_subjects, gallery_types
         self.frame_size, self.frames = frame_size, frames
         self.sequences_per_subject = sequences_per_subject
@@ -67,6 +69,11 @@ class GaitDataModule(TaskDataModule):
 
     @property
     def names(self) -> list[str]:
+        if len(self._subjects["train"]) < 2:
+            raise InputError(
+                f"Training needs two subjects in {self.folder} beside the "
+                f"{len(self._subjects['val'])} for validation. Lower data.val_subjects."
+            )
         return self._subjects["train"]
 
     @property
@@ -79,9 +86,10 @@ class GaitDataModule(TaskDataModule):
         return {"frame_size": self.frame_size}
 
     def read_split(self, split: str) -> Clips | None:
-        if not self._subjects.get(split):
+        names = self.names if split == "train" else self._subjects.get(split)
+        if not names:
             return None
-        label_of = {name: label for label, name in enumerate(self._subjects[split])}
+        label_of = {name: label for label, name in enumerate(names)}
         rows = np.flatnonzero([name in label_of for name in self._sequences.keys[:, 0]])
         subjects, types, views = self._sequences.keys[rows].T
         labels = np.array([label_of[name] for name in subjects])
@@ -110,11 +118,6 @@ class GaitDataModule(TaskDataModule):
             raise InputError(
                 f"data.val_subjects names {some_of(unknown)}, not found in {self.folder}. "
                 "Use the folders' names, in quotes if they are numbers."
-            )
-        if len(everyone) - len(held) < 2:
-            raise InputError(
-                f"{self.folder} has {len(everyone)} subjects, and training needs two beside the "
-                f"{len(held)} for validation. Lower data.val_subjects."
             )
         return {
             "train": [name for name in everyone if name not in held],

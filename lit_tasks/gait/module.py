@@ -40,6 +40,7 @@ class GaitRecognition(TaskModule):
 
     task = "gait"
     headline = "rank1"
+    scores_unseen_labels = True
 
     def __init__(
         self,

@@ -1,6 +1,7 @@
 """The DataModule for pose estimation."""
 
 import logging
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,13 +15,15 @@ from lit_tasks.core.cache import digest
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.images import Size, height_and_width
-from lit_tasks.core.transforms import GeometricTransform
 from lit_tasks.pose import demo
 from lit_tasks.pose.formats.coco import Annotations, find_annotations, read_coco
 from lit_tasks.pose.samples import Crops
 from lit_tasks.pose.skeleton import mirror_order
 
 log = logging.getLogger(__name__)
+
+# By name, since torchvision's and kornia's transforms have no common base that says so.
+GEOMETRIC = re.compile("Affine|Augment|Crop|Elastic|Flip|Pad|Perspective|Resize|Rotat|Shift|Zoom")
 
 
 class PoseDataModule(TaskDataModule):
@@ -70,8 +73,8 @@ class PoseDataModule(TaskDataModule):
         num_workers: int | None = None,
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
-        for transform in augmentations:
-            if isinstance(transform, GeometricTransform):
+        for transform in self.augment.modules():
+            if GEOMETRIC.search(type(transform).__name__):
                 raise InputError(
                     f"{type(transform).__name__} would move the pixels and not the keypoints. "
                     "Use data.degrees, zoom, shift and flip."

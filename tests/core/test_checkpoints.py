@@ -1,6 +1,7 @@
 import json
 import pickle
 import resource
+import shutil
 import signal
 import sys
 from functools import partial
@@ -12,6 +13,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from lit_tasks.classification import ConvNet, ImageClassification
+from lit_tasks.cli import main
 from lit_tasks.core import Cosine, InputError, Rebuildable
 from lit_tasks.face import FaceRecognition
 from lit_tasks.gait import GaitRecognition
@@ -152,6 +154,25 @@ def test_weights_are_not_scored_with_the_wrong_settings(new_run, capsys):
     assert "does not fit" in refusal(scoring("--model.net.name=test_efficientnet_gn"), capsys)
     face = new_run("face", name="face").command(f"--ckpt_path={run.path()}", subcommand="validate")
     assert "is for classification" in refusal(face, capsys)
+
+
+def test_scoring_with_other_preprocessing_says_so(new_run, capsys):
+    main(new_run("pose").fit().command("--data.padding=2", subcommand="validate"))
+    assert "trained with padding 1.25, not 2" in capsys.readouterr().err
+
+
+def test_a_face_checkpoint_scores_data_that_has_no_training_split(new_run, tiny):
+    run = new_run().fit()
+    fitted = run.metrics
+    shutil.copytree(tiny["face"], "pairs_only", ignore=shutil.ignore_patterns("train"))
+    main(run.command("--data.root=pairs_only", subcommand="test"))
+    assert run.metrics["test/accuracy"] == fitted["val/accuracy"]
+
+
+def test_a_classifier_is_not_scored_on_other_classes(new_run, tiny, capsys):
+    run = new_run("classification").fit()
+    shutil.copytree(tiny["classification"], "fewer", ignore=shutil.ignore_patterns("disc"))
+    assert "trained on disc" in refusal(run.command("--data.root=fewer", subcommand="test"), capsys)
 
 
 def test_a_failed_write_leaves_the_previous_file_whole(new_run, capsys):

@@ -1,6 +1,7 @@
 import copy
 import math
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -132,3 +133,14 @@ def test_accumulation_clipping_and_averaging_equal_a_plain_loop(precision, clip,
     assert (ours - average).norm() < tolerance * (average - start).norm()
     fusable = optimizer is not torch.optim.RMSprop
     assert trainer.optimizers[0].param_groups[0].get("fused", False) == fusable
+
+
+def test_the_average_of_bf16_weights_moves_by_less_than_they_can():
+    module, average = nn.Linear(1, 1).bfloat16().requires_grad_(False), AverageWeights(0.999)
+    module.weight.fill_(1)
+    average.on_train_start(SimpleNamespace(global_step=10**6), module)
+    module.weight.fill_(1.5)
+    for step in range(1, 1001):
+        average.on_train_batch_end(SimpleNamespace(global_step=10**6 + step))
+    average.on_train_end(None, module)
+    assert module.weight.item() == pytest.approx(1.5 - 0.5 * 0.999**1000, abs=0.01)

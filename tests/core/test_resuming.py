@@ -1,8 +1,10 @@
 import json
 import os
+import random
 import shutil
 import signal
 
+import numpy as np
 import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
@@ -10,7 +12,15 @@ from lightning.pytorch.plugins import MixedPrecision
 
 from lit_tasks.classification import ClassificationDataModule, ImageClassification, TimmNet
 from lit_tasks.cli import main
-from lit_tasks.core import AverageWeights, Checkpoints, Cosine, FineTune, FiniteLoss, RandomShift
+from lit_tasks.core import (
+    AverageWeights,
+    Checkpoints,
+    Cosine,
+    FineTune,
+    FiniteLoss,
+    InputError,
+    RandomShift,
+)
 from lit_tasks.core.run_folder import RunFolder
 from tests.support import (
     SignalAtStep,
@@ -22,15 +32,22 @@ from tests.support import (
 )
 
 
+class Dimming(torch.nn.Module):
+    """A user's augmentation that draws from generators other than torch's."""
+
+    def forward(self, pixels):
+        return pixels * random.uniform(0.8, 1) * np.random.uniform(0.8, 1)
+
+
 def fit_in_python(root, folder, callbacks, ckpt_path=None, workers=0, fp16=False, **arguments):
     torch.manual_seed(0)
     net = TimmNet("test_resnet", options={"drop_rate": 0.2})
     module = ImageClassification(net, 8, lr=0.01, schedule=Cosine(warmup=0.2))
     data = ClassificationDataModule(
         root,
-        16,
+        32,
         min_crop_area=0.5,
-        augmentations=[RandomShift(2)],
+        augmentations=[RandomShift(2), Dimming()],
         batch_size=12,
         num_workers=workers,
     )
@@ -51,6 +68,7 @@ def fit_in_python(root, folder, callbacks, ckpt_path=None, workers=0, fp16=False
         {"max_epochs": 3, "accumulate_grad_batches": 3, "val_check_interval": 2},
         {"max_epochs": 3, "limit_train_batches": 3, "check_val_every_n_epoch": 2},
         {"max_steps": 9, "limit_val_batches": 0},
+        {"max_steps": 6, "precision": "bf16-true"},
         {"max_steps": 9, "fp16": True, "gradient_clip_val": 0.5},
     ],
     ids=json.dumps,
@@ -102,7 +120,11 @@ def test_a_finished_run_is_left_alone(new_run, capsys):
     run = new_run().fit()
 
     def files():
-        paths = (p for p in run.folder.rglob("*") if p.is_file() and p.name != ".lock")
+        paths = (
+            p
+            for p in run.folder.rglob("*")
+            if p.is_file() and p.suffix != ".lock" and p.name != ".lock"
+        )
         return {path: path.stat().st_mtime_ns for path in paths}
 
     before = files()
@@ -116,7 +138,7 @@ def test_a_longer_run_goes_on_with_the_stretched_schedule(new_run):
     whole = new_run("face", record, name="whole").fit("--trainer.max_steps=20")
     run = new_run("face", record).fit("--trainer.max_steps=8").fit("--trainer.max_steps=11")
     run.fit("--trainer.max_steps=20")
-    assert "max_steps: 11 -> 20" in run.log
+    assert "from 11 to 20 steps" in run.log
     assert "stretched" in run.log
     ours, theirs = (torch.load(r.folder / "rank0.pt") for r in (run, whole))
     for key in ("labels", "rates"):
@@ -149,6 +171,61 @@ def test_any_other_change_is_refused(change, named, new_run, capsys):
     assert named in message
     assert f"--trainer.default_root_dir {run.folder}-2" in message
     assert (run.path().read_bytes(), (run.folder / "config.yaml").read_text()) == before
+
+
+def test_length_is_judged_in_steps_however_it_is_given(new_run, capsys):
+    run = new_run().fit("--trainer.max_steps=-1", "--trainer.max_epochs=1")
+    assert "from 8 to 10 steps" in run.fit("--trainer.max_steps=10").log
+    run.fit("--trainer.max_steps=10", "--trainer.max_epochs=5")
+    assert "This run is finished" in capsys.readouterr().out
+
+
+def test_max_time_pauses_a_run_and_each_launch_gets_it_anew(new_run):
+    whole, run = new_run(name="whole").fit(), new_run()
+    for step in (1, 2):
+        run.fit('--trainer.max_time={"microseconds": 1}')
+        assert f"Stopped at step {step} by trainer.max_time" in run.log
+    run.fit("--trainer.max_time=00:01:00:00")
+    assert_identical(run.checkpoint()["state_dict"], whole.checkpoint()["state_dict"])
+
+
+def test_a_run_folder_under_the_home_folder_resumes(new_run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run = new_run("face", "--trainer.default_root_dir=~/run").fit().fit("--trainer.max_steps=5")
+    assert "Resuming from step 4" in run.log
+
+
+def test_a_moved_run_needs_neither_its_first_weights_nor_a_download(new_run, monkeypatch):
+    source = new_run("pose", name="source").fit()
+    monkeypatch.setattr("timm.models._builder.load_pretrained", lambda *_, **__: pytest.fail())
+    run = new_run("pose", "--model.net.pretrained=true")
+    run.fit("--fine_tune.weights=source/checkpoints/last.ckpt")
+    source.path().unlink()
+    run.fit("--trainer.max_steps=5", "--trainer.callbacks+=LearningRateMonitor")
+    main(run.command(subcommand="validate"))
+    assert run.metrics["step"] == 5
+
+
+def test_a_users_model_checkpoint_stays_out_of_the_runs_folder(new_run, capsys):
+    saver = "lightning.pytorch.callbacks.ModelCheckpoint"
+    run = new_run().fit(callbacks_arg(saver, save_last=True, save_weights_only=True))
+    assert "optimizer_states" in run.checkpoint()
+    assert (run.folder / "model_checkpoints/last.ckpt").exists()
+    clash = callbacks_arg(saver, dirpath=str(run.path().parent))
+    assert "another dirpath" in refusal(run.command(clash), capsys)
+
+
+def test_a_stock_trainer_does_not_overwrite_a_run_either(tiny, tmp_path):
+    fit_in_python(tiny["classification"], tmp_path, [Checkpoints()], max_steps=2)
+    with pytest.raises(InputError, match="would overwrite"):
+        fit_in_python(tiny["classification"], tmp_path, [Checkpoints()], max_steps=1)
+
+
+def test_losing_the_validation_folder_is_other_data(new_run, tiny, capsys):
+    shutil.copytree(tiny["classification"], "data")
+    run = new_run("classification", "--data.root=data").fit()
+    shutil.rmtree("data/val")
+    assert "other files or labels" in refusal(run.command("--trainer.max_steps=6"), capsys)
 
 
 def test_other_data_is_refused(new_run, tiny, capsys):

@@ -35,6 +35,6 @@ def test_any_width_and_input_size(size):
 
 
 def test_grid_net_embeds_any_size_alike():
-    net = GridNet(widths=[4, 6], depths=[1, 1], grid=(2, 3))
-    assert net(torch.rand(2, 3, 30, 21)).shape == net(torch.rand(2, 3, 64, 64)).shape == (2, 36)
-    assert net.embedding_size == 36
+    net = GridNet("resnet10t", grid=(2, 3))
+    assert net(torch.rand(2, 3, 30, 21)).shape == net(torch.rand(2, 3, 64, 64)).shape == (2, 768)
+    assert net.embedding_size == 768

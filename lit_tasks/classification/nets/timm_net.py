@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from lit_tasks.core.blueprints import Rebuildable
-from lit_tasks.core.layers import timm_model
+from lit_tasks.core.timm_models import run_timm_model, timm_model
 
 
 class TimmNet(Rebuildable, nn.Module):
@@ -40,4 +40,4 @@ class TimmNet(Rebuildable, nn.Module):
         self.model.reset_classifier(num_classes)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.model(images)
+        return run_timm_model(self.model, images)

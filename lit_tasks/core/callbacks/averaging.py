@@ -1,5 +1,6 @@
 """An exponential moving average of the weights."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -32,40 +33,43 @@ class AverageWeights(Callback):
         self.decay = decay
         self._live: dict[str, Tensor] = {}
         self._average: dict[str, Tensor] = {}
-        self._resumed_live: dict[str, Tensor] = {}
+        self._set_aside: list[Tensor] = []
+        self._resumed: dict[str, dict[str, Tensor]] = {}
         self._step = 0
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self.decay is None:
             return
         self._live = _float_state(module)
-        self._average = {name: tensor.clone() for name, tensor in self._live.items()}
-        for name, tensor in self._resumed_live.items():
-            self._live[name].copy_(tensor)
-        self._resumed_live = {}
+        self._average = {name: _widened(tensor).clone() for name, tensor in self._live.items()}
+        for kind, tensors in (("average", self._average), ("live", self._live)):
+            for name, tensor in self._resumed.get(kind, {}).items():
+                tensors[name].copy_(tensor)
+        self._resumed = {}
         self._step = trainer.global_step
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         if self.decay is not None and trainer.global_step > self._step:
             self._step = trainer.global_step
             decay = min(self.decay, self._step / (self._step + 9))
-            torch._foreach_lerp_(list(self._average.values()), list(self._live.values()), 1 - decay)
+            live = [_widened(tensor) for tensor in self._live.values()]
+            torch._foreach_lerp_(list(self._average.values()), live, 1 - decay)
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._swap()
+        self._set_aside = [tensor.clone() for tensor in self._live.values()]
+        self._fill_module(self._average.values())
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._swap()
+        self._fill_module(self._set_aside)
+        self._set_aside = []
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._swap()
+        self._fill_module(self._average.values())
         self._live, self._average = {}, {}
 
-    def _swap(self) -> None:
-        for name, live in self._live.items():
-            held = live.clone()
-            live.copy_(self._average[name])
-            self._average[name].copy_(held)
+    def _fill_module(self, tensors: Iterable[Tensor]) -> None:
+        for live, tensor in zip(self._live.values(), tensors, strict=True):
+            live.copy_(tensor)
 
     def on_save_checkpoint(
         self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
@@ -76,7 +80,13 @@ class AverageWeights(Callback):
         weights.update({name: averages.get(t.data_ptr(), t) for name, t in weights.items()})
 
     def state_dict(self) -> dict[str, Any]:
-        return {"live": self._live} if self._live else {}
+        # The average shares its storage with the checkpoint's state_dict, so it takes no room.
+        return {"live": self._live, "average": self._average} if self._live else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._resumed_live = state_dict["live"]
+        self._resumed = state_dict
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    """At least fp32: in half precision, an average's small updates round away."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

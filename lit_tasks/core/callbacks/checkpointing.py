@@ -2,19 +2,20 @@
 
 import filecmp
 import logging
+import operator
 import shutil
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks import Checkpoint, Timer
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from lit_tasks.core.callbacks.signals import StopRequest
 from lit_tasks.core.checkpoints import AtomicCheckpointIO
-from lit_tasks.core.errors import RunError
+from lit_tasks.core.errors import InputError, RunError
 from lit_tasks.core.files import replacing
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,8 @@ class Checkpoints(Checkpoint):
         every_n_minutes: The longest time between two writes of last.ckpt.
         every_n_steps: Also keep a snapshot every so many optimiser steps.
         every_n_epochs: Also keep a snapshot every so many epochs.
-        monitor: The score whose highest value picks best.ckpt; by default the task's headline.
+        monitor: The score that picks best.ckpt; by default the task's headline.
+        mode: Whether its highest or its lowest value is best.
     """
 
     def __init__(
@@ -41,18 +43,26 @@ class Checkpoints(Checkpoint):
         every_n_steps: int | None = None,
         every_n_epochs: int | None = None,
         monitor: str | None = None,
+        mode: Literal["max", "min"] = "max",
     ) -> None:
         self.every_n_minutes = every_n_minutes
         self.every_n_steps = every_n_steps
         self.every_n_epochs = every_n_epochs
         self.monitor = monitor
+        self.mode = mode
         self.best_score: float | None = None
         self._scores: dict[str, float] = {}
-        self._finished = False
+        self._ended = self._finished = False
         self._copies: list[str] = []
         self._overdue = False
         self._between_steps = True
         self._stop = StopRequest()
+        self._folder = Path(FOLDER)
+
+    @property
+    def best_model_path(self) -> str:
+        """What Lightning reads for ``ckpt_path="best"``."""
+        return str(self._folder / BEST)
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         self._folder = Path(trainer.default_root_dir) / FOLDER
@@ -63,13 +73,19 @@ class Checkpoints(Checkpoint):
         resumed_alike = trainer.strategy.broadcast(trainer.global_step) == trainer.global_step
         if not trainer.strategy.reduce_boolean_decision(resumed_alike):
             raise RunError(f"The nodes see different files in {self._folder}. Share that folder.")
+        from_scratch = not trainer.global_step and not trainer.fast_dev_run  # type: ignore[attr-defined]
+        if from_scratch and trainer.strategy.broadcast((self._folder / LAST).exists()):
+            raise InputError(
+                f"A new run would overwrite {self._folder / LAST}. Pass that as ckpt_path to "
+                "resume, or use another default_root_dir."
+            )
         if not trainer.strategy.broadcast((self._folder / BEST).exists()):
             self.best_score = None
         # EarlyStopping reads these at the end of the epoch that a run resumes in.
         trainer.callback_metrics.update({k: torch.tensor(v) for k, v in self._scores.items()})
         self._step = trainer.global_step
         self._saved_at = time.monotonic()
-        self._finished = False
+        self._ended = self._finished = False
         self._stop.listen(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
@@ -79,8 +95,7 @@ class Checkpoints(Checkpoint):
             return
         self._step = trainer.global_step
         self._copies += self._snapshots(trainer)
-        last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
-        if last_epoch or self._step == trainer.max_steps:
+        if _is_last_step(trainer):
             trainer.should_stop = True
         if _is_ending(trainer) and trainer.enable_validation:
             # Lightning validates when it is told to stop, but only in an epoch whose turn it is.
@@ -100,7 +115,8 @@ class Checkpoints(Checkpoint):
         score = trainer.strategy.broadcast(float(metrics[monitor]) if monitor in metrics else None)
         if score is None and self.monitor:
             log.warning(f"{monitor} was not logged, so {BEST} is not written. See metrics.json.")
-        improved = score is not None and (self.best_score is None or score > self.best_score)
+        better = operator.gt if self.mode == "max" else operator.lt
+        improved = score is not None and (self.best_score is None or better(score, self.best_score))
         if improved:
             self.best_score = score
         if self._between_steps:
@@ -113,11 +129,15 @@ class Checkpoints(Checkpoint):
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         # After EarlyStopping, or when the validation that was to save had no data.
-        if _is_ending(trainer) and not self._finished:
+        if _is_ending(trainer) and not self._ended:
             self._save(trainer)
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._stop.release()
+        if self._finished:
+            log.info("Finished.")
+        else:
+            self._say_stopped(trainer, " by trainer.max_time")
 
     def on_exception(self, trainer: Trainer, *_: Any) -> None:
         self._stop.release()
@@ -132,19 +152,29 @@ class Checkpoints(Checkpoint):
         return names
 
     def _save(self, trainer: Trainer) -> None:
-        self._finished = _is_ending(trainer)
+        self._ended = _is_ending(trainer)
+        self._finished = _is_last_step(trainer) or (self._ended and not _is_out_of_time(trainer))
         if not trainer.fast_dev_run:  # type: ignore[attr-defined]
             trainer.save_checkpoint(self._folder / LAST, weights_only=False)
             if trainer.is_global_zero:
                 copy_last(self._folder, self._copies)
         self._copies, self._overdue, self._saved_at = [], False, time.monotonic()
         asked_to_stop = trainer.strategy.reduce_boolean_decision(self._stop.received > 0, all=False)
-        if asked_to_stop and not self._finished:
-            log.warning(
-                f"Stopped at step {trainer.global_step}, saved in {self._folder / LAST}. "
-                "Run the same command again to resume."
-            )
+        if asked_to_stop and not self._ended:
+            self._say_stopped(trainer)
             self._stop.exit(trainer)
+
+    def _say_stopped(self, trainer: Trainer, cause: str = "") -> None:
+        log.warning(
+            f"Stopped at step {trainer.global_step}{cause}, saved in {self._folder / LAST}. "
+            "Run the same command again to resume."
+        )
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        # max_time is each launch's allowance, or a run that used it up could never go on.
+        checkpoint.get("callbacks", {}).pop(Timer.__name__, None)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -156,6 +186,16 @@ class Checkpoints(Checkpoint):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best_score, self._scores = state_dict["best_score"], state_dict["scores"]
+
+
+def _is_last_step(trainer: Trainer) -> bool:
+    last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
+    return last_epoch or trainer.global_step == trainer.max_steps
+
+
+def _is_out_of_time(trainer: Trainer) -> bool:
+    timers = (c for c in trainer.callbacks if isinstance(c, Timer))  # type: ignore[attr-defined]
+    return any((left := timer.time_remaining()) is not None and left <= 0 for timer in timers)
 
 
 def _is_ending(trainer: Trainer) -> bool:

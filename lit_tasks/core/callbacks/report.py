@@ -1,6 +1,7 @@
 """What a run tells its user: the opening lines, the scores and a picture of a batch."""
 
 import logging
+import math
 import platform
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,8 @@ class Report(Callback):
         log.info(f"{len(data.split('train')):,} {kind}training samples in {data.folder}")
         parameters = sum(parameter.numel() for parameter in module.parameters())
         log.info(f"{type(module).__name__}: {parameters:,} parameters")
+        batches = trainer.num_training_batches
+        self.origin["steps_per_epoch"] = math.ceil(batches / trainer.accumulate_grad_batches)
         for logger in trainer.loggers:
             logger.log_hyperparams(self.origin["config"])
 

@@ -1,38 +1,39 @@
-"""A small CNN for data with few identities."""
+"""An embedding for data with few identities."""
 
 import math
-from collections.abc import Sequence
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lit_tasks.core.blueprints import Rebuildable
-from lit_tasks.core.layers import conv_stages
+from lit_tasks.core.timm_models import TimmFeatures
 
 
 class GridNet(Rebuildable, nn.Module):
-    """Faces ``[B, 3, H, W]`` of any size to their features, averaged over the cells of a grid.
+    """Faces ``[B, 3, H, W]`` of any size to a timm CNN's features, averaged over a grid's cells.
 
     There is no linear layer. Trained on a few dozen people, one keeps only the directions that
-    tell those people apart, and verifies strangers worse.
+    tell those people apart, and verifies strangers worse. So do a backbone's last stages.
 
     Args:
-        widths: The channels of each stage. A stage halves the image.
-        depths: The convolutions in each stage.
-        grid: Rows and columns. The embedding has the last width's values for each cell.
+        backbone: The name of a timm model that gives feature maps.
+        pretrained: Whether to start from timm's published weights.
+        stage: Which of the backbone's feature maps to use; -1 is the last and coarsest.
+        grid: Rows and columns. The embedding has that map's channels for each cell.
     """
 
     def __init__(
         self,
-        widths: Sequence[int] = (32, 64, 128),
-        depths: Sequence[int] = (2, 2, 2),
+        backbone: str = "resnet18",
+        pretrained: bool = False,
+        stage: int = -3,
         grid: tuple[int, int] = (4, 3),
     ) -> None:
         super().__init__()
         self.grid = grid
-        self.embedding_size = widths[-1] * math.prod(grid)
-        self.features = conv_stages(3, widths, depths)
+        self.backbone = TimmFeatures(backbone, pretrained, stage)
+        self.embedding_size = self.backbone.channels * math.prod(grid)
         self.norm = nn.BatchNorm1d(self.embedding_size)
 
     def forward(self, faces: Tensor) -> Tensor:
-        return self.norm(F.adaptive_avg_pool2d(self.features(faces), self.grid).flatten(1))
+        return self.norm(F.adaptive_avg_pool2d(self.backbone(faces), self.grid).flatten(1))

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lit_tasks.core.blueprints import Rebuildable
-from lit_tasks.core.layers import timm_model
+from lit_tasks.core.timm_models import TimmFeatures
 
 
 class DeconvNet(Rebuildable, nn.Module):
@@ -23,6 +24,7 @@ class DeconvNet(Rebuildable, nn.Module):
         dropout: The share of channels dropped before the last layer.
         num_keypoints: The number of heatmaps; PoseEstimation sets it from the data.
         checkpoint_activations: Recompute the backbone's activations in backward, to save memory.
+        options: Further arguments of timm.create_model, such as img_size.
     """
 
     def __init__(
@@ -34,13 +36,12 @@ class DeconvNet(Rebuildable, nn.Module):
         dropout: float = 0.0,
         num_keypoints: int = 17,
         checkpoint_activations: bool = False,
+        options: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        options = {"features_only": True, "out_indices": (stage,)}
-        self.backbone = timm_model(backbone, pretrained, checkpoint_activations, options)
-        self.pretrained_cfg = self.backbone.pretrained_cfg
-        self.channels_come_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
-        widths = [self.backbone.feature_info.channels()[0], *deconv_widths]
+        self.backbone = TimmFeatures(backbone, pretrained, stage, checkpoint_activations, options)
+        self.pretrained_cfg = self.backbone.model.pretrained_cfg
+        widths = [self.backbone.channels, *deconv_widths]
         self.deconv_layers = nn.Sequential()
         for inputs, outputs in pairwise(widths):
             deconv = nn.ConvTranspose2d(inputs, outputs, 4, stride=2, padding=1, bias=False)
@@ -64,10 +65,7 @@ class DeconvNet(Rebuildable, nn.Module):
             nn.init.normal_(parameter, std=0.001)
 
     def forward(self, crops: Tensor) -> Tensor:
-        (features,) = self.backbone(crops)
-        if self.channels_come_last:
-            features = features.permute(0, 3, 1, 2)
-        features = self.dropout(self.deconv_layers(features))
+        features = self.dropout(self.deconv_layers(self.backbone(crops)))
         if self.training:
             return self.final_layer(features)
         # Half precision flattens a peak into ties, which spoils sub-pixel decoding.

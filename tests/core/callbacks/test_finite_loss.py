@@ -47,9 +47,9 @@ def test_a_nan_stops_the_run_and_spares_the_last_good_checkpoint(saving, new_run
     assert all(tensor.isfinite().all() for tensor in run.checkpoint()["state_dict"].values())
 
 
-def test_routine_fp16_overflow_is_no_stop():
-    assert fit(Overflow({3, 30}), fp16=True).global_step == 60
-    assert fit(Overflow({3, 30}, in_backward=True), fp16=True).global_step == 60
+@pytest.mark.parametrize("in_backward", [False, True])
+def test_routine_fp16_overflow_is_no_stop(in_backward):
+    assert fit(Overflow({3, 30}, in_backward), fp16=True).global_step == 60
 
 
 def test_lasting_fp16_overflow_is():
