@@ -20,7 +20,7 @@ def height_and_width(size: Size) -> tuple[int, int]:
 def read_image(path: Path, grey: bool = False) -> np.ndarray:
     """Decode a file, turned upright by its EXIF tag."""
     try:
-        encoded = np.fromfile(path, np.uint8)
+        encoded = np.frombuffer(path.read_bytes(), np.uint8)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Restore the file.") from error
     mode = cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR_RGB

@@ -2,8 +2,6 @@
 
 import logging
 import math
-import time
-from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -22,12 +20,12 @@ from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.normalize import Normalize, Unnormalized
 from lit_tasks.core.optimizers import OptimizerFactory, describe_optimizer, fuse, parameter_groups
 from lit_tasks.core.schedules import Constant, Schedule, Timeline
+from lit_tasks.core.step_log import StepLog
 
 log = logging.getLogger(__name__)
 
 # Other nets may call .view() on a feature map, which fails in channels-last.
 CHANNELS_LAST_PACKAGES = {"lit_tasks", "timm", "torch", "torchvision"}
-SPEED_WINDOW_STEPS = 50
 
 
 class Losses(NamedTuple):
@@ -80,7 +78,7 @@ class TaskModule(Rebuildable, LightningModule):
         self.names: list[str] | None = None
         self.preprocessing: dict[str, Any] = {}
         self.metric: Metric | None = None
-        self._step_times: deque[float] = deque(maxlen=SPEED_WINDOW_STEPS)
+        self._step_log = StepLog()
 
     def losses(self, batch: Any) -> Losses:
         raise NotImplementedError
@@ -155,6 +153,7 @@ class TaskModule(Rebuildable, LightningModule):
         return samples / self.reference_batch_size
 
     def on_train_start(self) -> None:
+        self._step_log = StepLog()
         # A resumed optimiser holds the old schedule's rate, and the run may be longer now.
         scheduler = self.lr_schedulers()
         if isinstance(scheduler, LambdaLR):
@@ -162,21 +161,11 @@ class TaskModule(Rebuildable, LightningModule):
             for group, factor in zip(groups, scheduler.lr_lambdas, strict=True):
                 group["lr"] = group["initial_lr"] * factor(scheduler.last_epoch)
 
-    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        self._step_times.append(time.perf_counter())
-
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         terms, accuracy = self.losses(batch)
         loss = torch.stack(list(terms.values())).sum()
         values = {"loss": loss, **terms, "accuracy": accuracy}
-        logged = {f"train/{name}": value.detach() for name, value in values.items()}
-        # As CPU tensors: Lightning would copy a float to the device, and wait for it.
-        logged["lr"] = torch.tensor(float(self.trainer.optimizers[0].param_groups[0]["lr"]))
-        if (steps := len(self._step_times) - 1) > 0:
-            samples = steps * len(batch[0]) * self.trainer.world_size
-            seconds = self._step_times[-1] - self._step_times[0]
-            logged["train/samples_per_second"] = torch.tensor(samples / seconds)
-        self.log_dict(logged, batch_size=len(batch[0]))
+        self._step_log.record(self.trainer, values, len(batch[0]))
         return loss
 
     def on_validation_start(self) -> None:
@@ -203,7 +192,7 @@ class TaskModule(Rebuildable, LightningModule):
         self._log_scores("test")
 
     def _start_scoring(self, loaders: Any) -> None:
-        self._step_times.clear()
+        self._step_log.pause()
         loader = loaders[0] if isinstance(loaders, list | tuple) else loaders
         self.metric = self.make_metric(getattr(loader, "dataset", None)).to(self.device)
 
