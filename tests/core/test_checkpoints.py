@@ -55,6 +55,16 @@ def test_a_checkpoint_of_the_command_describes_itself(task, new_run):
     assert module.optimizer_factory(module.parameters(), 1).defaults["weight_decay"] == 0.05
 
 
+@pytest.mark.parametrize("task", MODULES)
+def test_a_released_format_still_opens_and_gives_its_outputs(task):
+    # Tiny nets after three steps on these pixels, saved by the release of that format.
+    released = Path(__file__).parent / "released"
+    pixels = (torch.arange(2 * 3 * 32 * 32) * 7 % 251).view(2, 3, 32, 32).byte()
+    module = MODULES[task].load_from_checkpoint(released / f"format1-{task}.ckpt").eval()
+    expected = torch.load(released / "format1-outputs.pt")[task]
+    torch.testing.assert_close(module(pixels), expected, atol=1e-4, rtol=1e-3)
+
+
 def test_a_module_built_in_python_comes_back_with_its_settings():
     optimizer = partial(torch.optim.SGD, momentum=0.8)
     net = ConvNet(widths=(4,), depths=(1,))
