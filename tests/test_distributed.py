@@ -128,3 +128,13 @@ def test_two_torchrun_nodes_equal_two_local_processes(new_run):
         finish(process)
     assert "2 x cpu" in nodes.log
     assert_identical(nodes.checkpoint()["state_dict"], local.checkpoint()["state_dict"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["ddp_spawn", "ddp_fork"])
+def test_the_other_launchers_train_and_resume(strategy, new_run):
+    run = new_run("face", "--trainer.devices=2", f"--trainer.strategy={strategy}")
+    finish(run.start())
+    assert "val/accuracy" in finish(run.start("--trainer.max_steps=6"))
+    assert "Resuming from step 4" in run.log
+    assert run.checkpoint()["global_step"] == 6

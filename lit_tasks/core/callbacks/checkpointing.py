@@ -57,15 +57,12 @@ class Checkpoints(Checkpoint):
         self._overdue = False
         self._between_steps = True
         self._stop = StopRequest()
-        self._folder = Path(FOLDER)
-
-    @property
-    def best_model_path(self) -> str:
-        """What Lightning reads for ``ckpt_path="best"``."""
-        return str(self._folder / BEST)
+        # Lightning reads this for ckpt_path="best", and sets it after a spawned run.
+        self.best_model_path = ""
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         self._folder = Path(trainer.default_root_dir) / FOLDER
+        self.best_model_path = str(self._folder / BEST)
         if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             trainer.strategy.checkpoint_io = AtomicCheckpointIO()
 

@@ -2,8 +2,10 @@ import pytest
 import torch
 from lightning import Callback
 
+from lit_tasks.classification import ClassificationDataModule, ConvNet, ImageClassification
 from lit_tasks.cli import main
-from tests.support import callbacks_arg
+from lit_tasks.core import Checkpoints
+from tests.support import callbacks_arg, stock_trainer
 
 
 class Scripted(Callback):
@@ -21,6 +23,14 @@ def test_best_follows_the_score_and_last_the_newest_state(new_run):
     assert run.checkpoint("last")["global_step"] == 9
     main(run.command("--ckpt_path=best", subcommand="validate"))
     assert run.metrics["step"] == 4
+
+
+def test_a_stock_trainer_finds_the_best_checkpoint(tiny):
+    data = ClassificationDataModule(tiny["classification"], image_size=16, batch_size=8)
+    trainer = stock_trainer(max_steps=2, callbacks=[Checkpoints()])
+    trainer.fit(ImageClassification(ConvNet(), 8), data)
+    trainer.test(datamodule=data, ckpt_path="best", verbose=False)
+    assert trainer.ckpt_path.endswith("best.ckpt")
 
 
 def test_snapshots_fall_on_their_steps_and_epochs(new_run):
