@@ -52,8 +52,8 @@ def check_weights_fit(
     weights: dict[str, Any], own: dict[str, Tensor], path: object, head: Collection[str] = ()
 ) -> None:
     """Refuse weights whose names or shapes differ from a module's own, outside its ``head``."""
-    wrong = sorted(key for key in own.keys() | weights.keys() if not fits(key, weights, own))
-    if wrong := [key for key in wrong if key not in head]:
+    keys = sorted((own.keys() | weights.keys()) - set(head))
+    if wrong := [key for key in keys if not fits(key, weights, own)]:
         raise InputError(
             f"{path} does not fit this net: {len(wrong)} weights are missing, extra or of another "
             f"shape ({some_of(wrong, 3)}). Use the net's settings from the run that wrote it."

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
@@ -129,10 +129,9 @@ class TaskModule(Rebuildable, LightningModule):
         optimizer = self.optimizer_factory(groups, self.lr * batch_ratio)
         fuse(optimizer, self.device, clipped=bool(trainer.gradient_clip_val))
         total = trainer.estimated_stepping_batches
-        per_epoch = trainer.num_training_batches / trainer.accumulate_grad_batches
         timeline = Timeline(
             total_steps=total if total >= 0 else math.inf,
-            steps_per_epoch=math.ceil(per_epoch) if math.isfinite(per_epoch) else math.inf,
+            steps_per_epoch=steps_per_epoch(trainer),
             step_scale=1 / batch_ratio,
         )
         scheduler = LambdaLR(optimizer, self.schedule.over(timeline))
@@ -275,6 +274,12 @@ class TaskModule(Rebuildable, LightningModule):
         module.on_load_checkpoint(checkpoint)
         module.load_state_dict(checkpoint["state_dict"], strict=strict)
         return module.to(map_location)
+
+
+def steps_per_epoch(trainer: Trainer) -> float:
+    """The optimiser steps in an epoch; infinite for a loader with no length."""
+    steps = trainer.num_training_batches / trainer.accumulate_grad_batches
+    return math.ceil(steps) if math.isfinite(steps) else math.inf
 
 
 def _in_fastest_layout(net: nn.Module) -> nn.Module:

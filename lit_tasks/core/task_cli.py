@@ -103,7 +103,8 @@ class TaskCLI(LightningCLI):
         counts = COUNT_ARGUMENTS & inspect.signature(module_class).parameters.keys()
         count = None
         if self.subcommand != "fit" and self.checkpoint is not None:
-            saved = description_in(read_checkpoint(self.checkpoint), self.checkpoint)
+            self._to_score = read_checkpoint(self.checkpoint)
+            saved = description_in(self._to_score, self.checkpoint)
             count = next((v for k, v in saved["model"]["init_args"].items() if k in counts), None)
         filled = dict.fromkeys(counts, count or len(config.data.names))
         config.model.dict_kwargs = config.model.get("dict_kwargs", {}) | filled
@@ -160,10 +161,11 @@ class TaskCLI(LightningCLI):
     def validate(self, model: TaskModule, datamodule: TaskDataModule, ckpt_path: Any) -> None:
         path, folder = self.checkpoint, self.folder
         if path is not None:
-            checkpoint = read_checkpoint(path)
-            model.check_fits(description_in(checkpoint, path))
-            check_weights_fit(checkpoint["state_dict"], model.state_dict(), path)
-            self.report.scored_step = checkpoint["global_step"]
+            model.check_fits(description_in(self._to_score, path))
+            check_weights_fit(self._to_score["state_dict"], model.state_dict(), path)
+            self.report.scored_step = self._to_score["global_step"]
+            # Lightning loads its own copy.
+            del self._to_score
         with ExitStack() as stack:
             if self.trainer.is_global_zero:
                 stack.enter_context(folder.logging())

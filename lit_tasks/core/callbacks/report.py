@@ -1,7 +1,6 @@
 """What a run tells its user: the opening lines, the scores and a picture of a batch."""
 
 import logging
-import math
 import platform
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from torchvision.utils import make_grid
 
 import lit_tasks
 from lit_tasks.core.images import channels_first, write_image
+from lit_tasks.core.module import steps_per_epoch
 from lit_tasks.core.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -47,8 +47,7 @@ class Report(Callback):
         log.info(f"{len(data.split('train')):,} {kind}training samples in {data.folder}")
         parameters = sum(parameter.numel() for parameter in module.parameters())
         log.info(f"{type(module).__name__}: {parameters:,} parameters")
-        batches = trainer.num_training_batches
-        self.origin["steps_per_epoch"] = math.ceil(batches / trainer.accumulate_grad_batches)
+        self.origin["steps_per_epoch"] = steps_per_epoch(trainer)
         for logger in trainer.loggers:
             logger.log_hyperparams(self.origin["config"])
 
