@@ -24,6 +24,9 @@ def main(args: Sequence[str] | None = None) -> None:
 
         run(_with_shipped_configs(args))
         return
+    if args[:1] == ["prepare"]:
+        _prepare(args[1:])
+        return
     name = _parser().parse_args(args).name
     shipped = _shipped_configs()
     if name is None:
@@ -36,6 +39,17 @@ def main(args: Sequence[str] | None = None) -> None:
         sys.exit(f"error: {name} is not a shipped config; `lit-tasks configs` lists them.")
 
 
+def _prepare(args: list[str]) -> None:
+    from jsonargparse import auto_cli
+
+    from lit_tasks import face
+    from lit_tasks.core.console import command_output
+
+    conversions = {"pack": face.pack_faces, "pairs": face.make_pair_list, "bin": face.make_pair_bin}
+    with command_output():
+        auto_cli(conversions, args, as_positional=False, prog="lit-tasks prepare")  # type: ignore[arg-type]
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="lit-tasks",
@@ -45,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command, summary in TRAINER_COMMANDS.items():
         commands.add_parser(command, help=summary)
+    commands.add_parser("prepare", help="convert data: pack faces, make pairs")
     configs = commands.add_parser("configs", help="list the shipped configs, or print one")
     configs.add_argument("name", nargs="?", help="such as configs/face/demo.yaml")
     return parser

@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from lit_tasks.cli import main
 from tests.support import HEADLINES, LIT_TASKS, REPO, TASKS, callbacks_arg, finish, refusal, start
 
+OWN_CONFIGS = {"demo", "finetune", "orl", "casia_a", "fashion_mnist"}
 TERMS = {
     "classification": ["cross_entropy"],
     "face": ["margin_softmax"],
@@ -42,12 +43,15 @@ def test_fit_fills_the_run_folder_and_validate_and_test_repeat_its_score(task, n
 
 
 @pytest.mark.parametrize(
-    "config", sorted(REPO.glob("configs/*/*.yaml")), ids=lambda path: path.stem
+    "config",
+    # The published recipes have tests of their own.
+    [path for path in sorted(REPO.glob("configs/*/*.yaml")) if path.stem in OWN_CONFIGS],
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
 )
-def test_every_shipped_config_trains_on_generated_files(config, tiny, tmp_path):
+def test_our_own_configs_train_on_generated_files(config, tiny, tmp_path):
     task = config.parent.name
     adjustments = {
-        "face": ["--model.net.pretrained=false"] * (config.stem == "orl"),
+        "face": ["--model.net.pretrained=false"] * (config.stem != "demo"),
         "gait": ["--data.val_subjects=3", "--data.gallery_types=[nm-01]"],
         "pose": ["--model.net.pretrained=false"],
     }

@@ -67,6 +67,7 @@ def test_ranks_stay_identical_after_the_backbone_thaws(new_run):
     run = new_run("face", *args, "--checkpoints.every_n_epochs=1", "--trainer.max_steps=12", RECORD)
     assert "Batch norm stays per process" in finish(run.start("--trainer.devices=2"))
     first, second = (record["parameters"] for record in records(run, 2))
+    assert first.pop("head.centres").shape == second.pop("head.centres").shape == (3, 64)
     assert_identical(first, second)
     frozen = run.checkpoint("epoch-0001")["state_dict"]
     assert not torch.equal(first["net.conv1.weight"], frozen["net.conv1.weight"])

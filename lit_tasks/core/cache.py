@@ -3,8 +3,9 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
@@ -33,6 +34,35 @@ def cached_folder(name: str, build: Callable[[Path], None]) -> Path:
             build(staged)
             staged.rename(folder)
     return folder
+
+
+class _Mapped(np.ndarray):
+    path: Path | None = None
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.path is None:
+            return np.asarray(self).__reduce_ex__(protocol)
+        return mapped_array, (self.path,)
+
+
+def mapped_array(path: Path) -> np.ndarray:
+    """A read-only ``.npy`` file that all workers share, even those started by spawning."""
+    array = np.load(path, mmap_mode="r").view(_Mapped)
+    array.path = path
+    return array
+
+
+def path_digest(path: Path) -> str:
+    """A short name for a place on disk."""
+    return digest(np.array([os.fsencode(path.resolve())]))
+
+
+def files_digest(paths: Iterable[Path]) -> str:
+    """A short name that changes when one of these files is moved or rewritten."""
+    marks = [
+        (str(path.resolve()), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths
+    ]
+    return digest(np.array([repr(marks).encode()]))
 
 
 def digest(*arrays: np.ndarray) -> str:

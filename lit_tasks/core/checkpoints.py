@@ -1,6 +1,7 @@
 """The checkpoint file: its format version, safe reading and atomic writing."""
 
 import pickle
+import zipfile
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,11 @@ FORMAT_VERSION = 1
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """Read tensors and plain data onto the CPU. Code in the file is refused, never run."""
+    """Map tensors and read plain data. Code in the file is refused, never run."""
+    file = Path(path).expanduser()
     try:
-        checkpoint = torch.load(Path(path).expanduser(), map_location="cpu", weights_only=True)
+        # Files from before torch 1.6 are no archives, and cannot be mapped.
+        checkpoint = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     except FileNotFoundError as error:
         raise InputError(f"There is no checkpoint {path}. Check the path.") from error
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:

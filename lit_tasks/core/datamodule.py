@@ -36,6 +36,8 @@ class TaskDataModule(LightningDataModule):
     demo_name: ClassVar[str]
     """The demo data's folder in the cache. Its version rises whenever ``write_demo`` changes."""
     collate: Callable[[Any], Any] | None = None
+    validation_hint: ClassVar[str] = ""
+    """How to get scores from data that has no validation split."""
 
     def __init__(
         self,
@@ -113,7 +115,8 @@ class TaskDataModule(LightningDataModule):
         if stage == "fit":
             self.split("train")
             if self.split("val") is None:
-                log.warning(f"{self.folder} has no validation split: training without scores.")
+                message = f"{self.folder} has no validation split: training without scores."
+                log.warning(f"{message} {self.validation_hint}".strip())
             return
         if stage == "test" and self.split("test") is not None:
             return

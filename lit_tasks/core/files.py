@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import BinaryIO
 
@@ -33,12 +33,17 @@ def subfolders(folder: Path) -> list[Path]:
     return [Path(entry) for entry in _visible_entries(folder) if entry.is_dir()]
 
 
-def image_names(folder: Path) -> list[str]:
-    """The images in and below ``folder``, relative to it, in natural order."""
+def image_names(folder: Path, stamps: dict[Path, int] | None = None) -> list[str]:
+    """The images in and below ``folder``, relative to it, in natural order.
+
+    ``stamps`` is given the modification time of each folder, from before it was read.
+    """
+    if stamps is not None:
+        stamps[folder] = folder.stat().st_mtime_ns
     names = []
     for entry in _visible_entries(folder):
         if entry.is_dir():
-            names += [f"{entry.name}/{name}" for name in image_names(Path(entry))]
+            names += [f"{entry.name}/{name}" for name in image_names(Path(entry), stamps)]
         elif entry.name.lower().endswith(IMAGE_SUFFIXES):
             names.append(entry.name)
     return names
@@ -47,6 +52,19 @@ def image_names(folder: Path) -> list[str]:
 def split_folder(root: Path, split: str) -> Path | None:
     """The folder in ``root`` that holds ``train``, ``val`` or ``test``, in any letter case."""
     return next((f for f in subfolders(root) if f.name.lower() in SPLIT_NAMES[split]), None)
+
+
+def files_in(folder: Path, pattern: str) -> list[Path]:
+    """The visible files in ``folder`` whose lower-case names match a glob, in natural order."""
+    matches = (e for e in _visible_entries(folder) if fnmatchcase(e.name.lower(), pattern))
+    return [Path(entry) for entry in matches if entry.is_file()]
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Restore the file.") from error
 
 
 def read_text(path: Path) -> str:
@@ -62,34 +80,17 @@ def read_text(path: Path) -> str:
 class PathList:
     """Paths below one folder, in one array: workers that read a list would each copy it."""
 
-    def __init__(self, folder: Path, names: Iterable[str]) -> None:
+    def __init__(self, folder: Path, names: Iterable[str] | np.ndarray) -> None:
         self.folder = folder
-        self.names = np.array([os.fsencode(name) for name in names], dtype=np.bytes_)
+        if not isinstance(names, np.ndarray):
+            names = np.array([os.fsencode(name) for name in names], dtype=np.bytes_)
+        self.names = names
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, index: int) -> Path:
         return self.folder / os.fsdecode(self.names[index])
-
-
-@dataclass(frozen=True)
-class LabelledImages:
-    """The images of a ``<label>/<image>`` tree. ``labels`` index into ``names``."""
-
-    paths: PathList
-    labels: np.ndarray
-    names: list[str]
-
-
-def read_label_folders(folder: Path) -> LabelledImages:
-    """Index a folder that has one subfolder of images per class or identity."""
-    found = {sub.name: images for sub in subfolders(folder) if (images := image_names(sub))}
-    if not found:
-        raise InputError(f"No images in {folder}. Expected files like {folder}/<name>/1.jpg.")
-    paths = (f"{name}/{image}" for name, images in found.items() for image in images)
-    labels = np.repeat(np.arange(len(found)), [len(images) for images in found.values()])
-    return LabelledImages(PathList(folder, paths), labels, list(found))
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.files import read_bytes
 
 Size = int | tuple[int, int]
 """Height and width in pixels, or one number for both."""
@@ -19,21 +20,27 @@ def height_and_width(size: Size) -> tuple[int, int]:
 
 def read_image(path: Path, grey: bool = False) -> np.ndarray:
     """Decode a file, turned upright by its EXIF tag."""
-    try:
-        encoded = np.frombuffer(path.read_bytes(), np.uint8)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Restore the file.") from error
+    return decode_image(read_bytes(path), path, grey)
+
+
+def decode_image(encoded: bytes | np.ndarray, source: object, grey: bool = False) -> np.ndarray:
+    """Decode an image file's bytes. ``source`` says where they are from, for errors."""
     mode = cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR_RGB
-    image = cv2.imdecode(encoded, mode) if encoded.size else None
+    image = cv2.imdecode(np.frombuffer(encoded, np.uint8), mode) if len(encoded) else None
     if image is None:
-        raise InputError(f"{path} is damaged or is not an image. Replace or remove it.")
+        raise InputError(f"{source} is damaged or is not an image. Replace or remove it.")
     return np.atleast_3d(image)
+
+
+def encode_image(image: np.ndarray, suffix: str) -> bytes:
+    """The bytes of a file with that suffix. JPEG has quality 95."""
+    return cv2.imencode(suffix, np.atleast_3d(image)[..., ::-1])[1].tobytes()
 
 
 def write_image(path: Path, image: np.ndarray) -> None:
     """Encode an image in the format of the path's suffix."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    cv2.imencode(path.suffix, np.atleast_3d(image)[..., ::-1])[1].tofile(path)
+    path.write_bytes(encode_image(image, path.suffix))
 
 
 def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:

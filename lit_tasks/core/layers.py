@@ -3,14 +3,26 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 from torch.utils.module_tracker import ModuleTracker
 
+from lit_tasks.core.errors import InputError
+
 
 def batch_norms(module: nn.Module) -> list[_BatchNorm]:
     return [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
+
+
+def check_size(images: Tensor, size: tuple[int, int]) -> None:
+    """Refuse images of another size than a net was built for."""
+    if images.shape[-2:] != size:
+        raise InputError(
+            f"The images are {tuple(images.shape[-2:])} pixels, but the net is built for {size}. "
+            "Give data.image_size and model.net.image_size one value."
+        )
 
 
 def conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
@@ -21,7 +33,15 @@ def shortcut(inputs: int, outputs: int, stride: int) -> nn.Module:
     """A residual block's skip path: a 1x1 conv and BN if the shape changes."""
     if stride == 1 and inputs == outputs:
         return nn.Identity()
-    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
+    conv = _NarrowShortcut if inputs < 16 else nn.Conv2d
+    return nn.Sequential(conv(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
+
+
+class _NarrowShortcut(nn.Conv2d):
+    """Strides by slicing: with so few channels, torch 2.14's own CPU kernel corrupts memory."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.conv2d(input[..., :: self.stride[0], :: self.stride[1]], self.weight)
 
 
 class Stage(nn.Sequential):

@@ -10,6 +10,7 @@ import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
+from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 from torchmetrics import Metric
 
@@ -91,6 +92,16 @@ class TaskModule(Rebuildable, LightningModule):
         """Add a batch to the metric."""
         raise NotImplementedError
 
+    def write_reports(self, folder: Path, split: str) -> None:
+        """Save pictures and results of the scoring pass that has just ended, in a run's folder."""
+
+    def own_share(self, weights: dict[str, Any]) -> dict[str, Any]:
+        """The part of a whole state dict that this rank holds."""
+        return weights
+
+    def make_optimizer(self, groups: list[dict[str, Any]], lr: float) -> Optimizer:
+        return self.optimizer_factory(groups, lr)
+
     @property
     def label_layer(self) -> nn.Module:
         """The layer whose weights belong to particular classes or keypoints."""
@@ -126,7 +137,7 @@ class TaskModule(Rebuildable, LightningModule):
         trainer.fit_loop.setup_data()
         batch_ratio = self._batch_ratio()
         groups = parameter_groups(self, self.decay_norms_and_biases)
-        optimizer = self.optimizer_factory(groups, self.lr * batch_ratio)
+        optimizer = self.make_optimizer(groups, self.lr * batch_ratio)
         fuse(optimizer, self.device, clipped=bool(trainer.gradient_clip_val))
         total = trainer.estimated_stepping_batches
         timeline = Timeline(
@@ -199,6 +210,11 @@ class TaskModule(Rebuildable, LightningModule):
         if self.metric is not None and not self.trainer.sanity_checking:
             scores = self.metric.compute()
             self.log_dict({f"{split}/{name}": value for name, value in scores.items()})
+
+    def on_validation_end(self) -> None:
+        self.metric = None
+
+    def on_test_end(self) -> None:
         self.metric = None
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

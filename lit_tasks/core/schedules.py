@@ -1,5 +1,6 @@
 """Learning-rate schedules, written over the fraction of training."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -136,7 +137,7 @@ class Steps(Schedule):
 
     Args:
         milestones: Each a fraction of training, "N epochs" or "N steps", counted from the start.
-        gamma: The factor of one drop.
+        gamma: The factor of each drop, or one for each milestone.
         warmup: Where warm-up ends, in the same terms.
         warmup_from: The factor on lr at the first step.
     """
@@ -144,14 +145,19 @@ class Steps(Schedule):
     def __init__(
         self,
         milestones: Sequence[Point],
-        gamma: float = 0.1,
+        gamma: float | list[float] = 0.1,
         warmup: Point = 0.0,
         warmup_from: float = 0.001,
     ) -> None:
         super().__init__(warmup, warmup_from)
         for milestone in milestones:
             _parse(milestone)
+        if isinstance(gamma, list) and len(gamma) != len(milestones):
+            raise InputError(f"gamma has {len(gamma)} factors. Give one for each milestone.")
         self.milestones, self.gamma = milestones, gamma
 
     def decay(self, step: int, timeline: Timeline) -> float:
-        return self.gamma ** sum(step >= timeline.step_of(point) for point in self.milestones)
+        passed = [step >= timeline.step_of(point) for point in self.milestones]
+        if isinstance(self.gamma, list):
+            return math.prod(itertools.compress(self.gamma, passed))
+        return self.gamma ** sum(passed)

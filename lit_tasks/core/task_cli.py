@@ -106,6 +106,9 @@ class TaskCLI(LightningCLI):
             self._to_score = read_checkpoint(self.checkpoint)
             saved = description_in(self._to_score, self.checkpoint)
             count = next((v for k, v in saved["model"]["init_args"].items() if k in counts), None)
+        elif self.subcommand != "fit" and module_class.scores_unseen_labels:
+            # The head is not used, so the data needs no training split.
+            count = 2
         filled = dict.fromkeys(counts, count or len(config.data.names))
         config.model.dict_kwargs = config.model.get("dict_kwargs", {}) | filled
 
@@ -169,10 +172,10 @@ class TaskCLI(LightningCLI):
         with ExitStack() as stack:
             if self.trainer.is_global_zero:
                 stack.enter_context(folder.logging())
-            if path is None:
-                log.warning(f"No --ckpt_path and no {folder.last}: the net is untrained.")
+            if scored := path or self.plain_config["fine_tune"]["weights"]:
+                log.info(f"Scoring {scored}.")
             else:
-                log.info(f"Scoring {path}.")
+                log.warning(f"No --ckpt_path and no {folder.last}: the net is untrained.")
             testing = self.subcommand == "test"
             score = self.trainer.test if testing else self.trainer.validate
             score(model, datamodule=datamodule, ckpt_path=path, verbose=False, weights_only=True)

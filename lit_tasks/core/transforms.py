@@ -9,17 +9,19 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torchvision.transforms.v2.functional import rgb_to_grayscale
 
 
-def _uniform(pixels: Tensor, low: float, high: float) -> Tensor:
+def uniform(pixels: Tensor, low: float, high: float) -> Tensor:
     """One draw per sample, shaped ``[B, 1, 1, 1]``."""
     return torch.empty(len(pixels), 1, 1, 1, device=pixels.device).uniform_(low, high)
 
 
-def _sometimes(probability: float, changed: Tensor, pixels: Tensor) -> Tensor:
+def sometimes(probability: float, changed: Tensor, pixels: Tensor) -> Tensor:
+    """``changed`` for a random share of the samples, and ``pixels`` for the rest."""
     if probability >= 1:
         return changed
-    return torch.where(_uniform(pixels, 0, 1) < probability, changed, pixels)
+    return torch.where(uniform(pixels, 0, 1) < probability, changed, pixels)
 
 
 class RandomFlip(nn.Module):
@@ -34,7 +36,7 @@ class RandomFlip(nn.Module):
         self.probability = probability
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return _sometimes(self.probability, pixels.flip(-1), pixels)
+        return sometimes(self.probability, pixels.flip(-1), pixels)
 
 
 class RandomShift(nn.Module):
@@ -73,34 +75,47 @@ class RandomAffine(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         aspect = pixels.shape[-2] / pixels.shape[-1]
-        angle = _uniform(pixels, -self.degrees, self.degrees).deg2rad()
-        size = _uniform(pixels, 1 - self.zoom, 1 + self.zoom)
+        angle = uniform(pixels, -self.degrees, self.degrees).deg2rad()
+        size = uniform(pixels, 1 - self.zoom, 1 + self.zoom)
         cos, sin = angle.cos() / size, angle.sin() / size
         # The grid spans -1..1 on both axes, so shifts double and rotation needs the aspect.
-        x, y = (_uniform(pixels, -2 * self.shift, 2 * self.shift) for _ in range(2))
+        x, y = (uniform(pixels, -2 * self.shift, 2 * self.shift) for _ in range(2))
         matrices = torch.cat([cos, -sin * aspect, x, sin / aspect, cos, y], dim=1).view(-1, 2, 3)
         grid = F.affine_grid(matrices, list(pixels.shape), align_corners=False)
         warped = F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
-        return _sometimes(self.probability, warped, pixels)
+        return sometimes(self.probability, warped, pixels)
 
 
 class RandomLighting(nn.Module):
-    """Change brightness and contrast.
+    """Change brightness, contrast and saturation.
 
     Args:
         brightness: The greatest change of brightness, as a fraction.
         contrast: The greatest change of contrast, as a fraction.
+        saturation: The greatest change of saturation, as a fraction.
+        probability: The share of samples that are changed.
     """
 
-    def __init__(self, brightness: float = 0.2, contrast: float = 0.2) -> None:
+    def __init__(
+        self,
+        brightness: float = 0.2,
+        contrast: float = 0.2,
+        saturation: float = 0.0,
+        probability: float = 1.0,
+    ) -> None:
         super().__init__()
-        self.brightness, self.contrast = brightness, contrast
+        self.brightness, self.contrast, self.saturation = brightness, contrast, saturation
+        self.probability = probability
 
     def forward(self, pixels: Tensor) -> Tensor:
         mean = pixels.mean((1, 2, 3), keepdim=True)
-        contrast = _uniform(pixels, 1 - self.contrast, 1 + self.contrast)
-        brightness = _uniform(pixels, 1 - self.brightness, 1 + self.brightness)
-        return (torch.lerp(mean, pixels, contrast) * brightness).clamp_(0, 1)
+        contrast = uniform(pixels, 1 - self.contrast, 1 + self.contrast)
+        brightness = uniform(pixels, 1 - self.brightness, 1 + self.brightness)
+        changed = torch.lerp(mean, pixels, contrast) * brightness
+        if self.saturation:
+            saturation = uniform(pixels, 1 - self.saturation, 1 + self.saturation)
+            changed = torch.lerp(rgb_to_grayscale(changed), changed, saturation)
+        return sometimes(self.probability, changed.clamp_(0, 1), pixels)
 
 
 class RandomErase(nn.Module):
@@ -116,16 +131,22 @@ class RandomErase(nn.Module):
         self.probability, self.area = probability, area
 
     def forward(self, pixels: Tensor) -> Tensor:
-        area = _uniform(pixels, *self.area)
-        aspect = _uniform(pixels, math.log(0.3), math.log(3.3)).exp()
-        rows = self._span(pixels, (area * aspect).sqrt(), pixels.shape[-2]).transpose(-1, -2)
-        columns = self._span(pixels, (area / aspect).sqrt(), pixels.shape[-1])
-        chosen = _uniform(pixels, 0, 1) < self.probability
-        return pixels.masked_fill(chosen & rows & columns, 0)
+        inside = random_rectangles(pixels, self.area, aspect=(0.3, 3.3))
+        return pixels.masked_fill((uniform(pixels, 0, 1) < self.probability) & inside, 0)
 
-    @staticmethod
-    def _span(pixels: Tensor, share: Tensor, length: int) -> Tensor:
-        """A mask ``[B, 1, 1, length]`` over a randomly placed share of one axis."""
-        start = _uniform(pixels, 0, 1) * (1 - share)
-        places = (torch.arange(length, device=pixels.device) + 0.5) / length
-        return (places >= start) & (places < start + share)
+
+def random_rectangles(
+    pixels: Tensor, area: tuple[float, float], aspect: tuple[float, float]
+) -> Tensor:
+    """A mask ``[B, 1, H, W]`` of a rectangle per sample; both ranges are relative to the image."""
+    share = uniform(pixels, *area)
+    ratio = uniform(pixels, math.log(aspect[0]), math.log(aspect[1])).exp()
+    rows = _span(pixels, (share * ratio).sqrt(), pixels.shape[-2]).transpose(-1, -2)
+    return rows & _span(pixels, (share / ratio).sqrt(), pixels.shape[-1])
+
+
+def _span(pixels: Tensor, share: Tensor, length: int) -> Tensor:
+    """A mask ``[B, 1, 1, length]`` over a randomly placed share of one axis."""
+    start = uniform(pixels, 0, 1) * (1 - share)
+    places = (torch.arange(length, device=pixels.device) + 0.5) / length
+    return (places >= start) & (places < start + share)

@@ -1,66 +1,149 @@
-"""Margin softmax: ArcFace (Deng et al., 2019), CosFace (Wang et al., 2018) and their mix."""
+"""Margin softmax, with the sampling and sharding of Partial FC (An et al., 2022)."""
 
-import math
+from collections.abc import Iterable
 
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lit_tasks.core.blueprints import Rebuildable
-from lit_tasks.core.errors import InputError
-
-# The slope of acos is infinite at +-1.
-MAX_COSINE = 1 - 1e-6
-
-
-class Margin(Rebuildable):
-    """The target logit ``scale * (cos(m1 * angle + m2) - m3)``. The defaults are ArcFace's.
-
-    Args:
-        scale: Multiplies every cosine.
-        m1: Multiplies the angle.
-        m2: Added to the angle, in radians.
-        m3: Taken from the cosine. CosFace is m2=0, m3=0.4.
-    """
-
-    def __init__(
-        self, scale: float = 64.0, m1: float = 1.0, m2: float = 0.5, m3: float = 0.0
-    ) -> None:
-        self.scale, self.m1, self.m2, self.m3 = scale, m1, m2, m3
-
-    def apply(self, cosines: Tensor) -> Tensor:
-        """Target cosines with the margins, before ``scale``."""
-        if self.m1 == 1 and self.m2 == 0:
-            return cosines - self.m3
-        angles = self.m1 * cosines.clamp(-MAX_COSINE, MAX_COSINE).acos() + self.m2
-        # Past pi the cosine would rise again and reward a worse match, so it is mirrored.
-        return torch.where(angles > math.pi, -2 - angles.cos(), angles.cos()) - self.m3
+from lit_tasks.core.errors import InputError, check_fractions
+from lit_tasks.face.margins import Margin
+from lit_tasks.face.negatives import ScoreNegatives, Settings
+from lit_tasks.face.optimizers import gradient_values
+from lit_tasks.face.recycling import Recycler
+from lit_tasks.face.shards import Shard
 
 
 class MarginSoftmax(nn.Module):
-    """Cross-entropy over cosines to one learned centre per identity.
+    """Cross-entropy over cosines to learned centres, for ten identities or ten million.
 
     Args:
         embedding_size: D.
         num_classes: The number of identities.
         margin: The scale and margins; ArcFace's by default.
+        sample_rate: The share of the centres that a training step uses: the batch's own, and
+            random others. Below 1 their gradient is sparse, and the optimiser needs ``row_wise``.
+        sub_centres: K, the centres of each identity. The nearest one counts.
+        interclass_filter: Cosines to other identities above this count as 0, since the two are
+            probably one person.
+
+    Attributes:
+        centres: ``[num_classes, K * D]``, or this rank's rows of that after ``split``.
     """
 
-    def __init__(self, embedding_size: int, num_classes: int, margin: Margin | None = None) -> None:
+    def __init__(
+        self,
+        embedding_size: int,
+        num_classes: int,
+        margin: Margin | None = None,
+        sample_rate: float = 1.0,
+        sub_centres: int = 1,
+        interclass_filter: float | None = None,
+    ) -> None:
         super().__init__()
-        self.centres = nn.Parameter(torch.randn(num_classes, embedding_size) * 0.01)
+        check_fractions(sample_rate=sample_rate)
+        if interclass_filter is not None:
+            check_fractions(interclass_filter=interclass_filter)
+        if sub_centres < 1:
+            raise InputError(f"sub_centres is {sub_centres}. Give 1 or more.")
+        centres = torch.randn(num_classes, sub_centres * embedding_size).mul_(0.01)
+        self.centres = nn.Parameter(centres)
         self.margin = margin or Margin()
+        self.embedding_size = embedding_size
+        self.sample_rate = sample_rate
+        self.interclass_filter = interclass_filter
+        self.shard = Shard(num_classes)
+        self._recycler = Recycler()
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean loss, and the accuracy without margin, of ``[B, D]`` and ``[B]``."""
-        if embeddings.shape[1:] != self.centres.shape[1:]:
+        """The mean loss, and the accuracy without margin, of ``[B, D]`` and ``[B]``.
+
+        After ``split``, both are over the batches of all ranks, which must be of one size.
+        """
+        self._check(embeddings, labels)
+        device, wide = embeddings.device.type, torch.promote_types(embeddings.dtype, torch.float32)
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else wide
+        with torch.autocast(device, enabled=False):
+            embeddings = self.shard.share(embeddings.to(wide))
+            scores = self._score_own_rows(embeddings, self.shard.gather(labels.long()), dtype)
+            totals, tops, targets = self.shard.gather(scores[None]).unbind(1)
+            targets, scale = targets.sum(0), self.margin.scale
+            with_margin = scale * self.margin(targets, embeddings.detach().norm(dim=1))
+            loss = F.softplus(totals.logsumexp(0) - with_margin).mean()
+            return loss, (scale * targets > tops.amax(0)).float().mean()
+
+    def _score_own_rows(self, embeddings: Tensor, labels: Tensor, dtype: torch.dtype) -> Tensor:
+        """``[3, B]``: the negatives' log-sum-exp and top logit; the target, or 0 if not here."""
+        margin, own = self.margin, self.shard.rows
+        here = (labels >= own.start) & (labels < own.stop)
+        places = torch.where(here, labels - own.start, -1)
+        rows = self._sample(places)
+        if rows is not None:
+            places = torch.where(here, torch.searchsorted(rows, places), -1)
+        queries = F.normalize(embeddings) if margin.normalized else embeddings
+        limit = self.interclass_filter and self.interclass_filter * margin.scale
+        settings = Settings(margin.normalized, limit, dtype, self.shard, self._recycler)
+        total, top, centres = ScoreNegatives.apply(
+            queries * margin.scale, self.centres, rows, places, settings
+        )
+        # Taken apart from the matrix product, which autocast rounds too coarsely for acos.
+        centres = centres.view(len(queries), -1, self.embedding_size).to(queries.dtype)
+        centres = F.normalize(centres, dim=2) if margin.normalized else centres
+        targets = (centres * queries[:, None]).sum(2).amax(1)
+        return torch.stack([total, top, targets * here])
+
+    def _sample(self, places: Tensor) -> Tensor | None:
+        """Sorted rows that include ``places``, or None for all. Their number needs no sync."""
+        if self.sample_rate == 1 or not self.training:
+            return None
+        size = len(self.centres)
+        count = min(size, max(int(self.sample_rate * size), len(places)))
+        # The spare last place takes the labels that belong to other ranks.
+        priority = torch.rand(size + 1, device=places.device).index_fill_(0, places % (size + 1), 2)
+        return priority[:size].topk(count, sorted=False).indices.sort().values
+
+    def _check(self, embeddings: Tensor, labels: Tensor) -> None:
+        if embeddings.shape[1:] != (self.embedding_size,):
             raise InputError(
                 f"The net gives embeddings of shape {tuple(embeddings.shape[1:])}, but "
-                f"embedding_size is {self.centres.shape[1]}. Set embedding_size to match."
+                f"embedding_size is {self.embedding_size}. Set embedding_size to match."
             )
-        embeddings, centres = F.normalize(embeddings.float()), F.normalize(self.centres.float())
-        cosines = F.linear(embeddings, centres).float()
-        # Taken apart from the product, which autocast rounds too coarsely for acos.
-        targets = self.margin.apply((embeddings * centres[labels]).sum(1, keepdim=True))
-        logits = cosines.scatter(1, labels[:, None], targets) * self.margin.scale
-        return F.cross_entropy(logits, labels), (cosines.argmax(1) == labels).float().mean()
+        valid = ((labels >= 0) & (labels < self.shard.total)).all()
+        message = f"Labels must be in 0..{self.shard.total - 1}. Renumber, or raise num_classes."
+        if not labels.is_cpu:
+            torch._assert_async(valid, message)
+        elif not valid:
+            raise InputError(message)
+
+    def split(self, owner: nn.Module) -> None:
+        """Keep only this rank's centres. Call it before DDP wraps ``owner``, the head's module."""
+        if self.shard.total < dist.get_world_size():
+            # Too few to split or to sample: DDP keeps the copies equal.
+            self.sample_rate = 1.0
+            return
+        self.shard = Shard(self.shard.total, dist.get_rank(), dist.get_world_size())
+        self.centres.grad, self.centres.data = None, self.shard.cut(self.centres.data)
+        name = next(name for name, p in owner.named_parameters() if p is self.centres)
+        ignored = {name, *getattr(owner, "_ddp_params_and_buffers_to_ignore", ())}
+        nn.parallel.DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(
+            owner, sorted(ignored)
+        )
+
+    def join(self, device: torch.device) -> None:
+        """Give each rank all the centres again, on the CPU. They are exchanged on ``device``."""
+        if self.shard.world_size > 1:
+            self.centres.grad, self.centres.data = None, self.shard.join(self.centres.data, device)
+            self.shard = Shard(self.shard.total)
+
+    def clip_grad_norm_(self, parameters: Iterable[Tensor], max_norm: float) -> Tensor:
+        """As torch's, where ``parameters`` may include centres that are split or sampled."""
+        learning = [p for p in parameters if p.grad is not None]
+        own = [gradient_values(p) for p in learning if p is self.centres]
+        others = [gradient_values(p) for p in learning if p is not self.centres]
+        norm = nn.utils.get_total_norm(others)
+        if own:
+            norm = (norm.square() + self.shard.sum(own[0].norm().square())).sqrt()
+        if learning:
+            torch._foreach_mul_(own + others, (max_norm / (norm + 1e-6)).clamp(max=1))
+        return norm

@@ -1,67 +1,85 @@
-"""Face verification by LFW's 10-fold protocol."""
+"""Face verification on any number of pair sets."""
+
+from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from lit_tasks.core.charts import chart
 from lit_tasks.core.metrics import CollectingMetric
 from lit_tasks.face.pairs import draw_pairs
+from lit_tasks.face.protocols import CURVE_FARS, Pairs, Verdict
 
-FOLDS = 10
-THRESHOLDS = np.arange(0, 4, 0.01)
-
-
-def fold_accuracies(distances: np.ndarray, same: np.ndarray) -> np.ndarray:
-    """The accuracy on each contiguous tenth of the pairs, at the best threshold of the rest.
-
-    Args:
-        distances: ``[N]`` squared distances of unit embeddings. A pair below the threshold is
-            taken to be one person.
-        same: ``[N]`` booleans.
-    """
-    folds = np.array_split(np.arange(len(same)), min(FOLDS, len(same)))
-    hits = np.stack(
-        [((distances[fold, None] < THRESHOLDS) == same[fold, None]).sum(0) for fold in folds]
-    )
-    best = (hits.sum(0) - hits).argmax(1)
-    return hits[np.arange(len(folds)), best] / [len(fold) for fold in folds]
+ONLY_SET = "pairs"
 
 
 class PairVerification(CollectingMetric):
-    """10-fold verification accuracy and its standard deviation over the folds.
+    """Verification accuracy, its spread and threshold, TAR at FAR, and the embeddings' norm.
+
+    With several sets, each set's scores are named ``<set>/<score>``, and the plain names are means
+    over the sets that have an accuracy.
 
     Args:
         pairs: ``[N, 3]`` rows of (first id, second id, same). Each image is then embedded once
-            and given with its id. Without pairs, the ids are identities, and pairs are drawn.
+            and given with its id. Or sets by name, where each set's ids follow the one's before.
+            Without pairs, the ids are identities, and pairs are drawn.
     """
 
-    def __init__(self, pairs: np.ndarray | None = None) -> None:
-        super().__init__("embeddings", "ids")
-        self.pairs = pairs
+    def __init__(self, pairs: np.ndarray | Mapping[str, Pairs] | None = None) -> None:
+        super().__init__("embeddings", "ids", "norms")
+        if isinstance(pairs, np.ndarray):
+            pairs = {ONLY_SET: Pairs(pairs, int(pairs[:, :2].max()) + 1)}
+        self.sets = pairs
+        self.verdicts: dict[str, Verdict] = {}
 
-    def update(self, embeddings: Tensor, ids: Tensor) -> None:
-        """Add ``embeddings [B, D]`` and ``ids [B]``."""
-        self.keep(embeddings, ids)
+    def update(self, embeddings: Tensor, ids: Tensor, norms: Tensor | None = None) -> None:
+        """Add ``embeddings [B, D]`` and ``ids [B]``, and their ``norms [B]`` before any fusing."""
+        self.keep(embeddings, ids, embeddings.float().norm(dim=1) if norms is None else norms)
 
     def compute(self) -> dict[str, Tensor]:
-        embeddings, ids = (column.cpu() for column in self.kept())
-        pairs = self._pairs_of_rows(ids.numpy())
-        if not len(pairs):
-            return {}
-        unit = F.normalize(embeddings.double()).numpy()
-        distances = np.square(unit[pairs[:, 0]] - unit[pairs[:, 1]]).sum(1)
-        accuracies = fold_accuracies(distances, pairs[:, 2].astype(bool))
-        return {
-            "accuracy": torch.tensor(accuracies.mean(), dtype=torch.float32),
-            "accuracy_std": torch.tensor(accuracies.std(), dtype=torch.float32),
+        embeddings, ids, norms = (column.cpu() for column in self.kept())
+        sets = self.sets
+        if sets is None:
+            sets = {ONLY_SET: Pairs(draw_pairs(ids.numpy()), len(ids))}
+            ids = torch.arange(len(ids))
+        self.verdicts, start = {}, 0
+        # Under limit_val_batches only some images were embedded. The rest get a negative norm.
+        row_of = torch.full((int(ids.max()) + 1 + sum(s.num_images for s in sets.values()),), -1)
+        row_of[ids] = torch.arange(len(ids))
+        for name, pairs in sets.items():
+            rows = row_of[start : start + pairs.num_images]
+            # IJB-C's embeddings take a gigabyte, so they are not copied if they are in order.
+            in_order = rows.equal(torch.arange(start, start + len(rows)))
+            own = embeddings[start : start + len(rows)] if in_order else embeddings[rows]
+            if verdict := pairs.judge(own, norms[rows].where(rows >= 0, -1)):
+                self.verdicts[name] = verdict
+            start += pairs.num_images
+        scores = self._named_scores(several=len(sets) > 1)
+        return {name: torch.tensor(value, dtype=torch.float32) for name, value in scores.items()}
+
+    def _named_scores(self, several: bool) -> dict[str, float]:
+        by_set = {name: verdict.scores for name, verdict in self.verdicts.items()}
+        if not several:
+            return next(iter(by_set.values()), {})
+        folded = [scores for scores in by_set.values() if "accuracy" in scores]
+        keys = folded[0] if folded else ()
+        means = {key: float(np.mean([scores[key] for scores in folded])) for key in keys}
+        return means | {
+            f"{n}/{key}": v for n, scores in by_set.items() for key, v in scores.items()
         }
 
-    def _pairs_of_rows(self, ids: np.ndarray) -> np.ndarray:
-        if self.pairs is None:
-            return draw_pairs(ids)
-        row_of = np.full(max(ids.max(), self.pairs.max()) + 1, -1)
-        row_of[ids] = np.arange(len(ids))
-        pairs = np.column_stack([row_of[self.pairs[:, :2]], self.pairs[:, 2]])
-        # Under limit_val_batches, only some images have been embedded.
-        return pairs[(pairs >= 0).all(1)]
+    def draw(self, path: Path) -> None:
+        """Save the ROC curves of the last ``compute`` as a PNG."""
+        if not self.verdicts:
+            return
+        with chart(path) as figure:
+            axes = figure.subplots()
+            curves = [verdict.curve for verdict in self.verdicts.values()]
+            lines = [axes.semilogx(CURVE_FARS, curve)[0] for curve in curves]
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.minorticks_off()
+            axes.set(xlabel="false accept rate", ylabel="true accept rate")
+            axes.grid(alpha=0.3)
+            axes.legend(lines, list(self.verdicts), loc="lower right")

@@ -1,24 +1,32 @@
 """The LightningModule for face recognition."""
 
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal, cast
 
 import torch
+import torch.nn.functional as F
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from lit_tasks.core.module import Losses, TaskModule
 from lit_tasks.core.normalize import Normalize
 from lit_tasks.core.optimizers import OptimizerFactory
 from lit_tasks.core.schedules import Schedule
-from lit_tasks.face.losses import Margin, MarginSoftmax
+from lit_tasks.face.losses import MarginSoftmax
+from lit_tasks.face.margins import Margin
 from lit_tasks.face.metrics import PairVerification
+from lit_tasks.face.optimizers import gradient_values, row_wise
+from lit_tasks.face.sharded_state import change_centres, join_shards, load_own_moments
 
 
 class FaceRecognition(TaskModule):
     """Margin softmax on batches ``(images [B, 3, H, W], labels [B])``; scores verification.
 
     Images are uint8, or float in 0..1. ``forward`` gives embeddings ``[B, D]``. Validation
-    uses the data set's ``pairs``, or else pairs drawn from its labels.
+    uses the data set's ``pairs``, or else pairs drawn from its labels. While it trains under DDP,
+    each rank holds only its share of the centres.
 
     Args:
         net: Any net from images to embeddings.
@@ -33,6 +41,12 @@ class FaceRecognition(TaskModule):
             for. If set, they are rescaled to the batch in use.
         normalize: Whether the module normalises pixels. Turn it off if your loader does.
         compile: Whether to compile the net.
+        sample_rate: The share of the centres that a step reads and updates (Partial FC).
+        sub_centres: The centres of each identity. The nearest one counts.
+        interclass_filter: Cosines to other identities above this count as 0.
+        clip_head: Whether trainer.gradient_clip_val covers the centres too, or only the net.
+        flip: How scoring uses the mirrored image: add its embedding, add both as unit vectors,
+            or not at all.
     """
 
     task = "face"
@@ -52,6 +66,11 @@ class FaceRecognition(TaskModule):
         reference_batch_size: int | None = None,
         normalize: bool = True,
         compile: bool = False,
+        sample_rate: float = 1.0,
+        sub_centres: int = 1,
+        interclass_filter: float | None = None,
+        clip_head: bool = True,
+        flip: Literal["sum", "unit_sum", "none"] = "sum",
     ) -> None:
         super().__init__(
             net,
@@ -64,7 +83,11 @@ class FaceRecognition(TaskModule):
             compile=compile,
         )
         size = embedding_size or int(getattr(net, "embedding_size", 512))
-        self.head = MarginSoftmax(size, num_classes, margin)
+        self.head = MarginSoftmax(
+            size, num_classes, margin, sample_rate, sub_centres, interclass_filter
+        )
+        self.clip_head = clip_head
+        self.flip = flip
 
     @property
     def label_layer(self) -> nn.Module:
@@ -79,5 +102,57 @@ class FaceRecognition(TaskModule):
         return PairVerification(getattr(dataset, "pairs", None))
 
     def score(self, batch: Sequence[Tensor], metric: PairVerification) -> None:
-        images, labels = batch
-        metric.update(self(images).float() + self(images.flip(-1)).float(), labels)
+        images, ids = batch
+        views = [images] if self.flip == "none" else [images, images.flip(-1)]
+        embeddings = torch.stack([self(view).float() for view in views])
+        fused = F.normalize(embeddings, dim=2) if self.flip == "unit_sum" else embeddings
+        metric.update(fused.sum(0), ids, embeddings.norm(dim=2).mean(0))
+
+    def write_reports(self, folder: Path, split: str) -> None:
+        cast(PairVerification, self.metric).draw(folder / "pictures" / f"{split}_roc.png")
+
+    def make_optimizer(self, groups: list[dict[str, Any]], lr: float) -> Optimizer:
+        optimizer = super().make_optimizer(groups, lr)
+        return row_wise(optimizer) if self.head.sample_rate < 1 else optimizer
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        if not gradient_clip_val:
+            return
+        clipped = [p for p in self.parameters() if self.clip_head or p is not self.head.centres]
+        if gradient_clip_algorithm == "value":
+            for parameter in (p for p in clipped if p.grad is not None):
+                gradient_values(parameter).clamp_(-gradient_clip_val, gradient_clip_val)
+        else:
+            self.head.clip_grad_norm_(clipped, gradient_clip_val)
+
+    def own_share(self, weights: dict[str, Any]) -> dict[str, Any]:
+        return change_centres(weights, self.head.shard.cut)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        checkpoint.update(self.own_share(checkpoint))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        join_shards(checkpoint, self.head, self.trainer)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        strategy = self.trainer.strategy
+        plain_ddp = isinstance(strategy, DDPStrategy) and not isinstance(
+            strategy, DeepSpeedStrategy
+        )
+        if stage == "fit" and plain_ddp:
+            self.head.split(self)
+
+    def on_fit_start(self) -> None:
+        for optimizer in self.trainer.optimizers:
+            load_own_moments(optimizer, self.head)
+
+    def on_fit_end(self) -> None:
+        self.head.join(self.trainer.strategy.root_device)

@@ -5,6 +5,7 @@ import numpy as np
 from lit_tasks.core.errors import InputError
 
 MAX_PAIRS_OF_A_KIND = 3000
+MAX_SHARE_HELD_OUT = 500
 
 
 def draw_pairs(labels: np.ndarray) -> np.ndarray:
@@ -29,6 +30,23 @@ def draw_pairs(labels: np.ndarray) -> np.ndarray:
     same, different = _distinct(same), _distinct(different)
     kept = min(len(same), len(different))
     return np.stack([same[:kept], different[:kept]], axis=1).reshape(-1, 3)
+
+
+def choose_held_out(labels: np.ndarray, wanted: float) -> np.ndarray:
+    """A mask ``[identities]`` of a number or a share of those with two images, on a fixed seed."""
+    counts = np.bincount(labels)
+    eligible = np.flatnonzero(counts > 1)
+    count = (
+        min(max(2, round(wanted * len(counts))), MAX_SHARE_HELD_OUT) if wanted < 1 else int(wanted)
+    )
+    if wanted < 0 or not 2 <= count <= min(len(eligible), len(counts) - 2):
+        raise InputError(
+            f"val_identities is {wanted:g}, but there are {len(counts)} identities, "
+            f"{len(eligible)} of them with two images. Validation and training need two each. "
+            "Change it, or add images."
+        )
+    chosen = np.random.default_rng(0).choice(eligible, count, replace=False)
+    return np.isin(np.arange(len(counts)), chosen)
 
 
 def _distinct(pairs: np.ndarray) -> np.ndarray:

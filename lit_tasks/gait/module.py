@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from lit_tasks.core.module import Losses, TaskModule
 from lit_tasks.core.normalize import Normalize
 from lit_tasks.core.optimizers import OptimizerFactory
+from lit_tasks.core.ranks import gather_rows
 from lit_tasks.core.schedules import Schedule
 from lit_tasks.gait.losses import PartClassifier, batch_all_triplet
 from lit_tasks.gait.metrics import GaitRank1
@@ -109,10 +110,7 @@ class GaitRecognition(TaskModule):
     def _of_all_ranks(self, rows: Tensor) -> Tensor:
         if not torch.distributed.is_initialized() or self.trainer.world_size == 1:
             return rows
-        # Not sync_grads: over gloo, its backward scrambles a gradient that is not contiguous.
-        gathered = list(self.all_gather(rows))
         if rows.requires_grad:
             # Each rank holds the whole loss but its own rows' gradient, which DDP will average.
-            own = rows.detach()
-            gathered[self.global_rank] = own + (rows - own) * self.trainer.world_size
-        return torch.cat(gathered)  # type: ignore[arg-type]
+            rows = torch.lerp(rows.detach(), rows, self.trainer.world_size)
+        return gather_rows(rows)

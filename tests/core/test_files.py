@@ -1,9 +1,12 @@
+import os
 import pickle
+import shutil
 
 import numpy as np
 
-from lit_tasks.core.files import read_label_folders
+from lit_tasks.core import label_folders
 from lit_tasks.core.images import read_image, write_image
+from lit_tasks.core.label_folders import read_label_folders
 
 RED = np.full((4, 6, 3), (255, 0, 0), np.uint8)
 
@@ -26,3 +29,18 @@ def test_images_are_rgb(tmp_path):
     assert np.array_equal(read_image(tmp_path / "red.ppm"), RED)
     write_image(tmp_path / "copy.png", RED)
     assert np.array_equal(read_image(tmp_path / "copy.png"), RED)
+
+
+def test_a_large_listing_is_cached_until_a_folder_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(label_folders, "MIN_CACHED_IMAGES", 2)
+    for name in ("a/1.png", "b/deep/1.png"):
+        write_image(tmp_path / name, RED)
+    read_label_folders(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.delattr(label_folders, "image_names")
+        assert read_label_folders(tmp_path).paths[1] == tmp_path / "b/deep/1.png"
+    write_image(tmp_path / "b/deep/2.png", RED)
+    os.utime(tmp_path / "b/deep", (0, 0))
+    assert read_label_folders(tmp_path).labels.tolist() == [0, 1, 1]
+    shutil.rmtree(tmp_path / "a")
+    assert read_label_folders(tmp_path).names == ["b"]

@@ -51,9 +51,10 @@ def test_a_bad_line_is_named(line, message, pair_list):
 def test_without_a_pair_list_pairs_come_from_the_val_folder(tiny):
     shutil.copytree(tiny["face"], "data", ignore=shutil.ignore_patterns("pairs.txt"))
     faces = FaceDataModule("data").split("val")
-    assert len(faces.pairs) > 100
-    for first, second, same in faces.pairs:
-        assert (faces.paths[first].parent == faces.paths[second].parent) == same
+    assert len(faces.pairs["val"].rows) > 100
+    paths = faces.sets["val"].images.paths
+    for first, second, same in faces.pairs["val"].rows:
+        assert (paths[first].parent == paths[second].parent) == same
 
 
 def test_identity_folders_alone_train_without_scores(new_run, tiny):

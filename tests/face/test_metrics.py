@@ -6,6 +6,8 @@ from sklearn.model_selection import KFold
 
 from lit_tasks.face import FaceRecognition, PairVerification
 from lit_tasks.face.pairs import draw_pairs
+from tests.face.inputs import pair_embeddings
+from tests.references import numbers
 
 
 @pytest.mark.parametrize("count", [47, 120])
@@ -40,8 +42,27 @@ def test_drawn_pairs_are_right_balanced_and_distinct(seed):
     assert len({frozenset(pair) for pair in zip(first, second, strict=True)}) == len(same)
 
 
-def test_scoring_adds_the_mirrored_embedding():
-    module = FaceRecognition(torch.nn.Flatten(), 2, embedding_size=12, normalize=False)
+@pytest.mark.parametrize("flip", ["sum", "unit_sum", "none"])
+def test_the_ways_of_fusing_the_mirrored_embedding(flip):
+    net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(12, 5))
+    module = FaceRecognition(net, 2, embedding_size=5, normalize=False, flip=flip)
     images, metric = torch.rand(3, 3, 2, 2), PairVerification()
     module.score((images, torch.arange(3)), metric)
-    torch.testing.assert_close(metric.kept()[0], (images + images.flip(3)).flatten(1))
+    views = [net(images)] + [net(images.flip(3))] * (flip != "none")
+    norms = [view.norm(dim=1) for view in views]
+    if flip == "unit_sum":
+        views = [view / norm[:, None] for view, norm in zip(views, norms, strict=True)]
+    torch.testing.assert_close(metric.kept()[::2], [sum(views), sum(norms) / len(norms)])
+
+
+def test_figures_equal_arcface_torchs():
+    embeddings, same = pair_embeddings()
+    metric = PairVerification(np.column_stack([np.arange(12000).reshape(-1, 2), same]))
+    metric.update(embeddings, torch.arange(12000))
+    scores = metric.compute()
+    for name, expected in numbers("face", "arcface_torch")["pairs"].items():
+        assert scores[name] == pytest.approx(expected, rel=1e-5), name
+    accepted = (
+        torch.cosine_similarity(embeddings[::2], embeddings[1::2]) > scores["cosine_threshold"]
+    )
+    assert (accepted.numpy() == same).mean() == pytest.approx(float(scores["accuracy"]), abs=2e-3)

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from lit_tasks.classification.samples import Source
-from lit_tasks.core.files import PathList, read_label_folders
+from lit_tasks.core.files import PathList
 from lit_tasks.core.images import read_image
+from lit_tasks.core.label_folders import read_label_folders
 
 
 def read_class_folders(folder: Path) -> Source:

@@ -20,6 +20,7 @@ class FineTune(Callback):
 
     Args:
         weights: A checkpoint of the same task, or a state dict of the module or of its net.
+            validate and test score these weights if the run has no checkpoint.
         freeze_backbone_epochs: For this many epochs, only the head learns.
         freeze_batch_norm: Keep the backbone's batch norms as they are for the whole run.
     """
@@ -39,6 +40,12 @@ class FineTune(Callback):
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self.weights is not None and trainer.ckpt_path is None:
             log.info(load_weights(cast(TaskModule, module), self.weights))
+
+    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.state.fn != "fit":
+            self.on_fit_start(trainer, module)
+
+    on_test_start = on_validation_start  # type: ignore[assignment]
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         # A run that resumes in mid-epoch gets no on_train_epoch_start.
@@ -80,6 +87,7 @@ def load_weights(module: TaskModule, path: str | Path) -> str:
         prefix = max(prefixes, key=lambda prefix: sum(prefix + key in own for key in weights))
         weights = {prefix + key: value for key, value in weights.items()}
 
+    weights = module.own_share(weights)
     checkpoints.check_weights_fit(weights, own, path, head)
     head_fits = same_names and all(checkpoints.fits(key, weights, own) for key in head)
     new = set() if head_fits else head

@@ -66,5 +66,7 @@ class FiniteLoss(Callback):
 def _weights_are_finite(module: LightningModule) -> bool:
     # Other buffers may be infinite by design, as attention masks are.
     statistics = [tensor for name, tensor in module.named_buffers() if ".running_" in name]
-    tensors = [*module.parameters(), *statistics]
-    return bool(torch.stack([tensor.isfinite().all() for tensor in tensors]).all())
+    tensors = [tensor.detach() for tensor in (*module.parameters(), *statistics) if tensor.numel()]
+    # isfinite on the tensors themselves would copy a face head of many gigabytes.
+    extremes = [value.float() for tensor in tensors for value in tensor.aminmax()]
+    return bool(torch.stack(extremes).isfinite().all())

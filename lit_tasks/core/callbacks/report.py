@@ -3,7 +3,7 @@
 import logging
 import platform
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import lightning
 import torch
@@ -12,7 +12,7 @@ from torchvision.utils import make_grid
 
 import lit_tasks
 from lit_tasks.core.images import channels_first, write_image
-from lit_tasks.core.module import steps_per_epoch
+from lit_tasks.core.module import TaskModule, steps_per_epoch
 from lit_tasks.core.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,10 @@ class Report(Callback):
         self.origin: dict[str, Any] = {}
         self.scored_step = 0
 
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        # Before the module can split its parameters over the ranks.
+        self._parameters = sum(parameter.numel() for parameter in module.parameters())
+
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         versions = ", ".join(f"{p.__name__} {p.__version__}" for p in (lit_tasks, torch, lightning))
         log.info(f"{versions}, Python {platform.python_version()}")
@@ -45,8 +49,7 @@ class Report(Callback):
         data = trainer.datamodule  # type: ignore[attr-defined]
         kind = "synthetic " if data.is_synthetic else ""
         log.info(f"{len(data.split('train')):,} {kind}training samples in {data.folder}")
-        parameters = sum(parameter.numel() for parameter in module.parameters())
-        log.info(f"{type(module).__name__}: {parameters:,} parameters")
+        log.info(f"{type(module).__name__}: {self._parameters:,} parameters")
         self.origin["steps_per_epoch"] = steps_per_epoch(trainer)
         for logger in trainer.loggers:
             logger.log_hyperparams(self.origin["config"])
@@ -67,18 +70,21 @@ class Report(Callback):
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if not trainer.sanity_checking:
-            self._record(trainer, "val/")
+            self._record(trainer, "val")
 
     def on_test_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._record(trainer, "test/")
+        self._record(trainer, "test")
 
-    def _record(self, trainer: Trainer, prefix: str) -> None:
+    def _record(self, trainer: Trainer, split: str) -> None:
         if not trainer.is_global_zero:
             return
+        prefix = f"{split}/"
         step = trainer.global_step if trainer.state.fn == "fit" else self.scored_step
         scores = {k: float(v) for k, v in trainer.callback_metrics.items() if k.startswith(prefix)}
         log.info("  ".join([f"step {step}", *(f"{k} {v:.4f}" for k, v in scores.items())]))
         RunFolder(trainer.default_root_dir).update_metrics({"step": step, **scores})
+        module = cast(TaskModule, trainer.lightning_module)
+        module.write_reports(Path(trainer.default_root_dir), split)
 
     def state_dict(self) -> dict[str, Any]:
         return self.origin

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from lit_tasks.core.blueprints import Rebuildable
-from lit_tasks.core.errors import InputError
 from lit_tasks.core.images import Size, height_and_width
-from lit_tasks.core.layers import Stage, conv3x3, shortcut
+from lit_tasks.core.layers import Stage, check_size, conv3x3, shortcut
 
 BLOCKS = {
     10: (1, 1, 1, 1),
@@ -19,17 +18,23 @@ BLOCKS = {
     100: (3, 13, 30, 3),
     200: (6, 26, 60, 6),
 }
+LEAKY_SLOPE = 0.2
+Activation = Literal["prelu", "leaky_relu"]
+
+
+def _activation(kind: Activation, channels: int) -> nn.Module:
+    return nn.PReLU(channels) if kind == "prelu" else nn.LeakyReLU(LEAKY_SLOPE, inplace=True)
 
 
 class Block(nn.Module):
     """BN, conv, BN, PReLU, strided conv, BN, plus the shortcut."""
 
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+    def __init__(self, inputs: int, outputs: int, stride: int, activation: Activation) -> None:
         super().__init__()
         self.bn1 = nn.BatchNorm2d(inputs)
         self.conv1 = conv3x3(inputs, outputs)
         self.bn2 = nn.BatchNorm2d(outputs)
-        self.prelu = nn.PReLU(outputs)
+        self.prelu = _activation(activation, outputs)
         self.conv2 = conv3x3(outputs, outputs, stride)
         self.bn3 = nn.BatchNorm2d(outputs)
         self.downsample = shortcut(inputs, outputs, stride)
@@ -49,6 +54,7 @@ class IResNet(Rebuildable, nn.Module):
         embedding_size: The length of an embedding.
         dropout: The share of features dropped before the linear layer.
         checkpoint_activations: Recompute activations in backward, to save memory.
+        activation: PReLU, or InsightFace-tensorflow's leaky ReLU of slope 0.2.
     """
 
     def __init__(
@@ -59,6 +65,7 @@ class IResNet(Rebuildable, nn.Module):
         embedding_size: int = 512,
         dropout: float = 0.0,
         checkpoint_activations: bool = False,
+        activation: Activation = "prelu",
     ) -> None:
         super().__init__()
         self.image_size = height_and_width(image_size)
@@ -66,13 +73,15 @@ class IResNet(Rebuildable, nn.Module):
 
         def stage(number: int) -> Stage:
             outputs = width * 2**number
-            first = Block(max(width, outputs // 2), outputs, stride=2)
-            rest = (Block(outputs, outputs, stride=1) for _ in range(BLOCKS[depth][number] - 1))
+            first = Block(max(width, outputs // 2), outputs, 2, activation)
+            rest = (
+                Block(outputs, outputs, 1, activation) for _ in range(BLOCKS[depth][number] - 1)
+            )
             return Stage(first, *rest, checkpoint_activations=checkpoint_activations)
 
         self.conv1 = conv3x3(3, width)
         self.bn1 = nn.BatchNorm2d(width)
-        self.prelu = nn.PReLU(width)
+        self.prelu = _activation(activation, width)
         self.layer1, self.layer2, self.layer3, self.layer4 = map(stage, range(4))
         self.bn2 = nn.BatchNorm2d(8 * width)
         self.dropout = nn.Dropout(dropout)
@@ -85,11 +94,7 @@ class IResNet(Rebuildable, nn.Module):
                 nn.init.normal_(layer.weight, std=0.1)
 
     def forward(self, faces: Tensor) -> Tensor:
-        if faces.shape[-2:] != self.image_size:
-            raise InputError(
-                f"The faces are {tuple(faces.shape[-2:])} pixels, but the net is built for "
-                f"{self.image_size}. Give data.image_size and model.net.image_size one value."
-            )
+        check_size(faces, self.image_size)
         maps = self.prelu(self.bn1(self.conv1(faces)))
         maps = self.bn2(self.layer4(self.layer3(self.layer2(self.layer1(maps)))))
         # A sum over tens of thousands of features can overflow fp16.

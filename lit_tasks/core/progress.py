@@ -1,0 +1,33 @@
+"""Progress of the work that comes before training: indexing and converting."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from rich import get_console
+from rich.progress import track
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def tracked(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
+    """``items``, with a bar on a terminal."""
+    shown = get_console().is_terminal or get_console().is_jupyter
+    return track(items, description, total, transient=True) if shown else items
+
+
+def in_parallel(
+    work: Callable[[Item], Result], items: Sequence[Item], description: str
+) -> Iterator[Result]:
+    """``map`` on a thread per core, in order, with a bar and only a few results in memory."""
+    threads = os.cpu_count() or 1
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in tracked(items, description):
+            pending.append(pool.submit(work, item))
+            if len(pending) > 4 * threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)

@@ -1,0 +1,33 @@
+"""OneFlow's OFRecord: files ``part-*`` of an ``encoded`` image and a ``label`` per record."""
+
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from lit_tasks.core.images import decode_image
+from lit_tasks.core.progress import tracked
+from lit_tasks.face.formats import packs
+from lit_tasks.face.formats.features import first_value, parse_features
+from lit_tasks.face.formats.packs import read_exactly
+from lit_tasks.face.samples import Identities
+
+KINDS = ("bytes", "float", "double", "int32", "int64")
+
+
+def open_ofrecords(paths: Sequence[Path]) -> Identities:
+    walk = packs.scan(paths, lambda file: first_value(_read_features(file), "label", int))
+    return packs.open_pack(
+        paths, lambda: np.fromiter(tracked(walk, "Indexing"), packs.RECORD), _read_image
+    )
+
+
+def _read_features(file: BinaryIO) -> dict[str, Any]:
+    (length,) = struct.unpack("<q", read_exactly(file, 8))
+    return parse_features(read_exactly(file, length), KINDS, wrapped=False)
+
+
+def _read_image(file: BinaryIO, source: str) -> np.ndarray:
+    return decode_image(first_value(_read_features(file), "encoded", bytes), source)

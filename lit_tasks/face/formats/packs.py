@@ -1,0 +1,97 @@
+"""What the record formats share: an index built once, and random access through it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from lit_tasks.core.cache import cached_folder, digest, files_digest, mapped_array
+from lit_tasks.core.errors import InputError
+from lit_tasks.face.samples import Identities
+
+RECORD = np.dtype([("file", "i4"), ("key", "i8"), ("offset", "i8"), ("label", "i8")])
+MAX_RECORD_BYTES = 2**28
+REMEDY = "Copy or build the pack again."
+
+
+class DamagedRecord(Exception):
+    """What is wrong with a record. The caller knows where it is."""
+
+
+def read_exactly(file: BinaryIO, size: int) -> bytes:
+    if not 0 <= size <= MAX_RECORD_BYTES:
+        raise DamagedRecord(f"its length, {size:,} bytes, is not one of a record")
+    data = file.read(size)
+    if len(data) < size:
+        raise DamagedRecord("the file ends inside it")
+    return data
+
+
+def damaged(path: Path, key: int, offset: int, problem: object) -> InputError:
+    return InputError(f"{path}, record {key} at byte {offset:,}: {problem}. {REMEDY}")
+
+
+def scan(
+    paths: Sequence[Path], read_label: Callable[[BinaryIO], int]
+) -> Iterator[tuple[int, int, int, int]]:
+    """The ``RECORD`` of everything in some files, by reading them from start to end."""
+    for number, path in enumerate(paths):
+        key, size = 0, path.stat().st_size
+        with path.open("rb") as file:
+            while (offset := file.tell()) < size:
+                try:
+                    yield number, key, offset, read_label(file)
+                except DamagedRecord as problem:
+                    raise damaged(path, key, offset, problem) from None
+                key += 1
+
+
+@dataclass(frozen=True)
+class PackedImages:
+    """Images in record files. ``read_image`` takes the file at a record, and the place's name."""
+
+    paths: Sequence[Path]
+    records: np.ndarray
+    read_image: Callable[[BinaryIO, str], np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        number, key, offset, _ = self.records.item(index)
+        path = self.paths[number]
+        # Opened for each record, so that workers share no file position.
+        with path.open("rb") as file:
+            file.seek(offset)
+            try:
+                return self.read_image(file, f"{path}, record {key},")
+            except DamagedRecord as problem:
+                raise damaged(path, key, offset, problem) from None
+
+
+def open_pack(
+    paths: Sequence[Path],
+    index: Callable[[], np.ndarray],
+    read_image: Callable[[BinaryIO, str], np.ndarray],
+    other_sources: Iterable[Path] = (),
+) -> Identities:
+    """A pack's identities, named by their labels. ``index`` lists its ``RECORD``s, once."""
+
+    def build(folder: Path) -> None:
+        records = index()
+        if not len(records):
+            raise InputError(f"{paths[0]} holds no images. {REMEDY}")
+        names, labels = np.unique(records["label"], return_inverse=True)
+        for name, array in {"records": records, "names": names, "labels": labels}.items():
+            np.save(folder / name, array)
+        (folder / "fingerprint").write_text(digest(records))
+
+    folder = cached_folder(f"pack-1-{files_digest([*paths, *other_sources])}", build)
+    return Identities(
+        PackedImages(paths, mapped_array(folder / "records.npy"), read_image),
+        mapped_array(folder / "labels.npy"),
+        [str(label) for label in np.load(folder / "names.npy").tolist()],
+        (folder / "fingerprint").read_text(),
+    )

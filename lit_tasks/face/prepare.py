@@ -1,0 +1,121 @@
+"""Conversions to the files that insightface's tools read."""
+
+import csv
+import io
+import logging
+import os
+from pathlib import Path
+
+import numpy as np
+
+from lit_tasks.core.errors import InputError
+from lit_tasks.core.files import PathList, read_bytes, replacing, split_folder
+from lit_tasks.core.images import decode_image, encode_image, resize
+from lit_tasks.core.label_folders import LabelledImages, read_label_folders
+from lit_tasks.core.progress import in_parallel
+from lit_tasks.face.formats.pair_bin import write_pair_bin
+from lit_tasks.face.formats.recordio import write_recordio
+from lit_tasks.face.layout import read_any_pair_list
+from lit_tasks.face.pairs import choose_held_out, draw_pairs
+
+log = logging.getLogger(__name__)
+
+JPEG_START, PNG_START, EXIF_MARK = b"\xff\xd8", b"\x89PNG", b"Exif\0\0"
+
+
+def pack_faces(input: Path, output: Path, image_size: int = 112, val_identities: float = 0) -> None:
+    """Pack identity folders into RecordIO that insightface reads.
+
+    Args:
+        input: A folder of identity folders with aligned faces, or one that has them in train/.
+        output: The folder for train.rec, train.idx and property.
+        image_size: The side that faces are stretched to. A JPEG or PNG of that size is kept as is.
+        val_identities: How many identities to leave out of the pack, for the pairs of val.bin.
+            Below 1 it is a share of them, but at most 500.
+    """
+    rec, val = output / "train.rec", output / "val.bin"
+    _refuse_to_overwrite(rec, *([val] if val_identities else []))
+    found = _read_folders(input, "train")
+    held_out = np.zeros(len(found.names), bool)
+    if val_identities:
+        held_out = choose_held_out(found.labels, val_identities)
+    for_val = held_out[found.labels]
+    paths = PathList(found.paths.folder, found.paths.names[~for_val])
+    kept, labels = np.unique(found.labels[~for_val], return_inverse=True)
+    if val_identities:
+        val_paths = PathList(paths.folder, found.paths.names[for_val])
+        val_pairs = _encoded_pairs(val_paths, draw_pairs(found.labels[for_val]), image_size)
+    images = in_parallel(lambda i: _encoded(paths[i], image_size), range(len(paths)), "Packing")
+    write_recordio(rec, images, labels, [found.names[label] for label in kept])
+    with replacing(output / "property") as file:
+        file.write(f"{len(kept)},{image_size},{image_size}\n".encode())
+    log.info(f"Wrote {len(paths):,} images of {len(kept):,} identities to {rec}.")
+    if val_identities:
+        write_pair_bin(val, *val_pairs)
+        log.info(f"Wrote {len(val_pairs[1]):,} pairs of {held_out.sum():,} others to {val}.")
+
+
+def make_pair_list(input: Path, output: Path) -> None:
+    """Draw up to 3,000 pairs of each kind, and write them as a pair list.
+
+    Args:
+        input: A folder of identity folders that training never sees, or one that has them in val/.
+        output: The list to write, such as pairs.txt. Its paths are relative to it.
+    """
+    _refuse_to_overwrite(output)
+    found = _read_folders(input, "val")
+    rows, text = draw_pairs(found.labels), io.StringIO()
+    folder = Path(os.path.relpath(found.paths.folder.resolve(), output.resolve().parent))
+    paths = PathList(folder, found.paths.names)
+    csv.writer(text, delimiter=" ", lineterminator="\n").writerows(
+        (paths[first].as_posix(), paths[second].as_posix(), same) for first, second, same in rows
+    )
+    with replacing(output) as file:
+        file.write(os.fsencode(text.getvalue()))
+    log.info(f"Wrote {len(rows):,} pairs to {output}.")
+
+
+def make_pair_bin(input: Path, output: Path, image_size: int = 112) -> None:
+    """Write a verification set as a .bin file that insightface reads.
+
+    Args:
+        input: A pair list, LFW's pairs.txt, or a folder of identity folders to draw pairs from.
+        output: The file to write, such as val.bin.
+        image_size: The side that faces are stretched to. A JPEG or PNG of that size is kept as is.
+    """
+    _refuse_to_overwrite(output)
+    if input.is_dir():
+        found = _read_folders(input, "val")
+        paths, rows = found.paths, draw_pairs(found.labels)
+    else:
+        paths, rows = read_any_pair_list(input)
+    write_pair_bin(output, *_encoded_pairs(paths, rows, image_size))
+    log.info(f"Wrote {len(rows):,} pairs to {output}.")
+
+
+def _read_folders(root: Path, split: str) -> LabelledImages:
+    if not root.is_dir():
+        raise InputError(f"There is no folder {root}. Set --input to the identities' folder.")
+    return read_label_folders(split_folder(root, split) or root)
+
+
+def _refuse_to_overwrite(*paths: Path) -> None:
+    for path in paths:
+        if path.exists():
+            raise InputError(f"{path} exists. Remove it, or choose another --output.")
+
+
+def _encoded_pairs(paths: PathList, rows: np.ndarray, side: int) -> tuple[list[bytes], np.ndarray]:
+    used, places = np.unique(rows[:, :2], return_inverse=True)
+    images = list(in_parallel(lambda i: _encoded(paths[i], side), used.tolist(), "Reading"))
+    return images, np.column_stack([places.reshape(-1, 2), rows[:, 2]])
+
+
+def _encoded(path: Path, side: int) -> bytes:
+    data = read_bytes(path)
+    image = decode_image(data, path)
+    # Some of insightface's decoders would ignore an EXIF rotation.
+    portable = data.startswith((JPEG_START, PNG_START)) and EXIF_MARK not in data
+    if portable and image.shape[:2] == (side, side):
+        return data
+    return encode_image(resize(image, (side, side)), ".jpg")

@@ -1,0 +1,148 @@
+"""How embeddings become verification scores: LFW's ten folds, and IJB's templates."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+FOLDS = 10
+ACCURACY_THRESHOLDS = np.arange(0, 4, 0.01)
+FAR_THRESHOLDS = np.arange(0, 4, 0.001)
+PAIRS_AT_ONCE = 1024
+CURVE_FARS = np.logspace(-7, 0, 281)
+
+
+class Verdict(NamedTuple):
+    """Scores by name, and the true accept rate at each of ``CURVE_FARS``; NaN if out of reach."""
+
+    scores: dict[str, float]
+    curve: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Pairs of images, scored in ten folds.
+
+    Attributes:
+        rows: ``[N, 3]`` of (first, second, same), where the first two index the images.
+        num_images: How many images the set has.
+    """
+
+    rows: np.ndarray
+    num_images: int
+
+    def judge(self, embeddings: Tensor, norms: Tensor) -> Verdict | None:
+        """Score ``[images, D]``. An image with a negative norm was not embedded."""
+        rows = self.rows[(norms.numpy()[self.rows[:, :2]] >= 0).all(1)]
+        if not len(rows):
+            return None
+        cosines, same = _cosines(embeddings, rows), rows[:, 2].astype(bool)
+        distances = 2 - 2 * cosines
+        folds = np.array_split(np.arange(len(rows)), min(FOLDS, len(rows)))
+        accuracies, thresholds = _accuracies(distances, same, folds)
+        scores = {
+            "accuracy": accuracies.mean(),
+            "accuracy_std": accuracies.std(),
+            "cosine_threshold": 1 - thresholds.mean() / 2,
+            "tar_at_far_1e-3": _tar_at_far(distances, same, folds, 1e-3),
+            "embedding_norm": norms.numpy()[rows[:, :2]].mean(dtype=np.float64),
+        }
+        return Verdict(scores, _curve(*_roc_corners(cosines, same), same))
+
+
+@dataclass(frozen=True, eq=False)
+class TemplatePairs(Pairs):
+    """Pairs of templates, each a weighted sum of images, as in IJB-B and IJB-C.
+
+    Attributes:
+        rows: ``[N, 3]`` of (first, second, same), where the first two index the templates.
+        templates: Each image's template.
+        weights: Each image's weight in it.
+    """
+
+    templates: np.ndarray
+    weights: np.ndarray
+
+    def judge(self, embeddings: Tensor, norms: Tensor) -> Verdict | None:
+        if (norms < 0).any():
+            return None
+        pooled = torch.zeros(self.templates.max() + 1, embeddings.shape[1], dtype=torch.float64)
+        columns = torch.from_numpy(self.templates), torch.from_numpy(self.weights), embeddings
+        for templates, weights, some in zip(*(c.split(8192) for c in columns), strict=True):
+            pooled.index_add_(0, templates, some.double() * weights[:, None])
+        same = self.rows[:, 2].astype(bool)
+        far, tar = _roc_corners(_cosines(pooled, self.rows), same)
+        # The protocol takes the nearest corner, even beyond the target, and the highest of a tie.
+        scores = {
+            f"tar_at_far_1e-{power}": tar[::-1][np.abs(far[::-1] - 10.0**-power).argmin()]
+            for power in range(6, 0, -1)
+        }
+        scores["embedding_norm"] = norms.double().mean().item()
+        return Verdict(scores, _curve(far, tar, same))
+
+
+def _cosines(embeddings: Tensor, rows: np.ndarray) -> np.ndarray:
+    unit, cosines = F.normalize(embeddings.double()), torch.empty(len(rows), dtype=torch.float64)
+    chunks = torch.from_numpy(rows).split(PAIRS_AT_ONCE)
+    for some, output in zip(chunks, cosines.split(PAIRS_AT_ONCE), strict=True):
+        products = unit.index_select(0, some[:, 0]).mul_(unit.index_select(0, some[:, 1]))
+        torch.sum(products, 1, out=output)
+    return cosines.clamp_(-1, 1).numpy()
+
+
+def _accepted(distances: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """How many distances lie strictly below each threshold."""
+    return np.sort(distances).searchsorted(thresholds)
+
+
+def _accuracies(
+    distances: np.ndarray, same: np.ndarray, folds: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each fold's accuracy at the threshold that is best on the others, and that threshold."""
+    hits = np.stack(
+        [
+            ((distances[fold, None] < ACCURACY_THRESHOLDS) == same[fold, None]).sum(0)
+            for fold in folds
+        ]
+    )
+    best = (hits.sum(0) - hits).argmax(1)
+    accuracies = hits[np.arange(len(folds)), best] / [len(fold) for fold in folds]
+    return accuracies, ACCURACY_THRESHOLDS[best]
+
+
+def _tar_at_far(
+    distances: np.ndarray, same: np.ndarray, folds: list[np.ndarray], far: float
+) -> float:
+    """The mean true accept rate of the folds, at the threshold that gives the others ``far``."""
+    rates = []
+    for fold in (fold for fold in folds if same[fold].any()):
+        strangers = np.delete(distances, fold)[~np.delete(same, fold)]
+        fars = _accepted(strangers, FAR_THRESHOLDS) / max(1, len(strangers))
+        threshold = np.interp(far, fars, FAR_THRESHOLDS, right=0)
+        rates.append((distances[fold][same[fold]] < threshold).mean())
+    return float(np.mean(rates)) if rates else 0.0
+
+
+def _roc_corners(cosines: np.ndarray, same: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """False and true accept rates where the ROC curve bends, in rising order.
+
+    It can bend only beside a genuine pair's score, so millions of strangers cost one sort.
+    """
+    mates, strangers = np.sort(-cosines[same]), np.sort(-cosines[~same])
+    levels = np.union1d(mates, strangers[:1])
+    false, true = (
+        np.column_stack([scores.searchsorted(levels), scores.searchsorted(levels, "right")]).ravel()
+        for scores in (strangers, mates)
+    )
+    return (
+        np.concatenate([[0], false / max(1, len(strangers)), [1]]),
+        np.concatenate([[0], true / max(1, len(mates)), [1]]),
+    )
+
+
+def _curve(far: np.ndarray, tar: np.ndarray, same: np.ndarray) -> np.ndarray:
+    reached = tar[far.searchsorted(CURVE_FARS, "right") - 1]
+    return np.where(CURVE_FARS * (~same).sum() >= 1, reached, np.nan)
