@@ -7,10 +7,10 @@ import tempfile
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks import face
+from benchmarks import face, pose
 from benchmarks.harness import measure
 
-CASES = [*face.CASES]
+CASES = [*face.CASES, *pose.CASES]
 
 
 def describe(row):

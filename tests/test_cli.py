@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from lit_tasks.cli import main
 from tests.support import HEADLINES, LIT_TASKS, REPO, TASKS, callbacks_arg, finish, refusal, start
 
-OWN_CONFIGS = {"demo", "finetune", "orl", "casia_a", "fashion_mnist"}
+OWN_CONFIGS = {"demo", "finetune", "orl", "lspet", "casia_a", "fashion_mnist"}
 TERMS = {
     "classification": ["cross_entropy"],
     "face": ["margin_softmax"],

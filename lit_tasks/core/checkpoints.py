@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor
 
 from lit_tasks.core.errors import InputError, some_of
@@ -22,11 +24,20 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """Map tensors and read plain data. Code in the file is refused, never run."""
     file = Path(path).expanduser()
     try:
+        if file.suffix == ".safetensors":
+            return load_file(file)
         # Files from before torch 1.6 are no archives, and cannot be mapped.
         checkpoint = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     except FileNotFoundError as error:
         raise InputError(f"There is no checkpoint {path}. Check the path.") from error
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
+    except (
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        OSError,
+        LookupError,
+        SafetensorError,
+    ) as error:
         raise InputError(
             f"{path} is damaged, is no checkpoint, or holds more than tensors and plain data. "
             "Use another checkpoint."
@@ -34,6 +45,13 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     if not isinstance(checkpoint, dict):
         raise InputError(f"{path} holds no weights by name. Use another checkpoint.")
     return checkpoint
+
+
+def weights_in(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """The state dict of our checkpoint or another program's, without DataParallel's prefix."""
+    nested = (checkpoint.get(key) for key in ("state_dict", "model"))
+    weights = next((value for value in nested if isinstance(value, dict)), checkpoint)
+    return {str(key).removeprefix("module."): value for key, value in weights.items()}
 
 
 def description_in(checkpoint: dict[str, Any], path: object = "The checkpoint") -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """Image files as uint8 arrays ``[H, W, C]``, RGB or grey."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
+from torchvision.utils import make_grid
 
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.files import read_bytes
@@ -23,9 +25,12 @@ def read_image(path: Path, grey: bool = False) -> np.ndarray:
     return decode_image(read_bytes(path), path, grey)
 
 
-def decode_image(encoded: bytes | np.ndarray, source: object, grey: bool = False) -> np.ndarray:
+def decode_image(
+    encoded: bytes | np.ndarray, source: object, grey: bool = False, upright: bool = True
+) -> np.ndarray:
     """Decode an image file's bytes. ``source`` says where they are from, for errors."""
     mode = cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR_RGB
+    mode |= 0 if upright else cv2.IMREAD_IGNORE_ORIENTATION
     image = cv2.imdecode(np.frombuffer(encoded, np.uint8), mode) if len(encoded) else None
     if image is None:
         raise InputError(f"{source} is damaged or is not an image. Replace or remove it.")
@@ -41,6 +46,12 @@ def write_image(path: Path, image: np.ndarray) -> None:
     """Encode an image in the format of the path's suffix."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(encode_image(image, path.suffix))
+
+
+def write_grid(path: Path, pictures: Sequence[np.ndarray], columns: int = 8) -> None:
+    """Save RGB images of one size as a sheet."""
+    grid = make_grid([channels_first(picture) for picture in pictures], columns, pad_value=128)
+    write_image(path, grid.permute(1, 2, 0).numpy())
 
 
 def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:

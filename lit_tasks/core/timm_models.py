@@ -20,7 +20,8 @@ def timm_model(
             "pretrained weights also need huggingface.co or a filled Hugging Face cache."
         ) from error
     if checkpoint_activations:
-        model.set_grad_checkpointing(True)
+        # A transformer's features come through a wrapper that cannot pass this on.
+        getattr(model, "model", model).set_grad_checkpointing(True)
         guard_statistics(model)
     return model
 

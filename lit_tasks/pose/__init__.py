@@ -1,17 +1,28 @@
 """Top-down pose estimation."""
 
-from lit_tasks.pose.codecs import UDPCodec
+from lit_tasks.pose.codecs import Codec, DARKCodec, HRNetCodec, UDPCodec
 from lit_tasks.pose.datamodule import PoseDataModule
-from lit_tasks.pose.losses import heatmap_mse
+from lit_tasks.pose.losses import HeatmapMSE, heatmap_mse
 from lit_tasks.pose.metrics import KeypointScores
 from lit_tasks.pose.module import PoseEstimation
 from lit_tasks.pose.nets.deconv import DeconvNet
+from lit_tasks.pose.nets.hrnet import HRNet
+from lit_tasks.pose.nets.resnet import SimpleBaseline
+from lit_tasks.pose.nets.transpose import TransPoseH, TransPoseR
 
 __all__ = [
+    "Codec",
+    "DARKCodec",
     "DeconvNet",
+    "HRNet",
+    "HRNetCodec",
+    "HeatmapMSE",
     "KeypointScores",
     "PoseDataModule",
     "PoseEstimation",
+    "SimpleBaseline",
+    "TransPoseH",
+    "TransPoseR",
     "UDPCodec",
     "heatmap_mse",
 ]

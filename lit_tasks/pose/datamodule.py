@@ -3,11 +3,11 @@
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import cv2
 import numpy as np
 from torch import nn
 
@@ -16,9 +16,14 @@ from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.images import Size, height_and_width
 from lit_tasks.pose import demo
-from lit_tasks.pose.formats.coco import Annotations, find_annotations, read_coco
+from lit_tasks.pose.annotations import Annotations
+from lit_tasks.pose.formats.coco import read_detections
+from lit_tasks.pose.formats.photos import Exif
+from lit_tasks.pose.layout import find_annotations, read_annotations
+from lit_tasks.pose.pictures import draw_skeleton
 from lit_tasks.pose.samples import Crops
-from lit_tasks.pose.skeleton import mirror_order
+from lit_tasks.pose.skeleton import mirror_order, upper_body_mask
+from lit_tasks.pose.transforms import Convention, Draws, Framing, Jitter
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +32,12 @@ GEOMETRIC = re.compile("Affine|Augment|Crop|Elastic|Flip|Pad|Perspective|Resize|
 
 
 class PoseDataModule(TaskDataModule):
-    """COCO keypoints with any skeleton, as batches of crops round the labelled boxes.
+    """COCO keypoints with any skeleton, or MPII, as batches of crops round boxes.
 
     Args:
         root: A folder with the annotations and the images.
         train_annotations: A JSON file, relative to root. By default the one with "train" in its
-            name, in root or annotations/; or else the one in train/.
+            name, in root or annotations/; else the one in train/; else the only one.
         val_annotations: Likewise, for validation.
         test_annotations: Likewise, for test.
         images: The images' folder, relative to root. By default the usual places are tried.
@@ -48,6 +53,19 @@ class PoseDataModule(TaskDataModule):
         batch_size: The global training batch, split over the ranks.
         eval_batch_size: The batch of each device when scoring.
         num_workers: Loader processes per device; by default none on a CPU, else up to 12.
+        val_share: Without a validation file, the share of the images that is held out as one.
+        val_boxes: A detector's results in COCO's format, relative to root, to score in place of
+            the labelled boxes.
+        test_boxes: Likewise, for test.
+        exif: Whether photos with an EXIF rotation were labelled upright or as stored. By default
+            that is told from the sizes in the file.
+        convention: Whose rounding turns a box into a crop, to match their figures exactly.
+        draws: How rotation, zoom and shift are drawn within their limits. HRNet clips a normal
+            whose deviation is zoom, or half of degrees; mmpose truncates one at one deviation.
+        shift_probability: The share of the training crops that is shifted.
+        half_body: The share of the training crops that shows only the upper or the lower half.
+        upper_body: The names of the upper half; by default all but hips, legs and feet.
+        cache_crops: Cut each person out once, into JPEGs in the cache folder, and train on those.
     """
 
     demo_name = demo.NAME
@@ -71,6 +89,16 @@ class PoseDataModule(TaskDataModule):
         batch_size: int = 32,
         eval_batch_size: int = 32,
         num_workers: int | None = None,
+        val_share: float = 0.2,
+        val_boxes: str | None = None,
+        test_boxes: str | None = None,
+        exif: Exif = "auto",
+        convention: Convention = "udp",
+        draws: Draws = "uniform",
+        shift_probability: float = 1.0,
+        half_body: float = 0.0,
+        upper_body: list[str] | None = None,
+        cache_crops: bool = False,
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
         for transform in self.augment.modules():
@@ -79,11 +107,16 @@ class PoseDataModule(TaskDataModule):
                     f"{type(transform).__name__} would move the pixels and not the keypoints. "
                     "Use data.degrees, zoom, shift and flip."
                 )
+        if not (0 <= val_share < 1 and 0 <= zoom < 1):
+            raise InputError(f"val_share is {val_share} and zoom is {zoom}. Keep both in 0..1.")
         self.files = {"train": train_annotations, "val": val_annotations, "test": test_annotations}
-        self.images = images
-        self.image_size, self.padding = height_and_width(image_size), padding
-        self.degrees, self.zoom, self.shift = degrees, zoom, shift
-        self.flip, self.flip_pairs = flip, flip_pairs
+        self.box_files = {"train": None, "val": val_boxes, "test": test_boxes}
+        self.images, self.exif, self.val_share = images, exif, val_share
+        self.framing = Framing(height_and_width(image_size), padding, convention)
+        self.jitter = Jitter(degrees, zoom, shift, shift_probability, draws, half_body)
+        self.flip, self.flip_pairs, self.upper_body = flip, flip_pairs, upper_body
+        self.cache_crops = cache_crops
+        self._labels: dict[str, Annotations | None] = {}
 
     @property
     def num_keypoints(self) -> int:
@@ -91,60 +124,102 @@ class PoseDataModule(TaskDataModule):
 
     @property
     def names(self) -> list[str]:
-        return self._train.names
+        return self._skeleton.names
 
     @property
     def fingerprint(self) -> str:
-        return digest(self._train.paths.names, self._train.keypoints, self._train.boxes)
+        train = self._training_labels()
+        return digest(train.photos.paths.names, train.poses.keypoints, train.poses.boxes.xywh)
 
     @property
     def preprocessing(self) -> dict[str, Any]:
         return {
-            "size": self.image_size,
-            "padding": self.padding,
-            "edges": self._train.edges,
+            "size": self.framing.size,
+            "padding": self.framing.padding,
+            "convention": self.framing.convention,
+            "edges": self._skeleton.edges,
             "mirror_order": mirror_order(self.names, self.flip_pairs),
         }
 
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        split = "test" if stage == "test" and self.split("test") else "val"
+        if crops := cast(Crops | None, self.split(split)):
+            box_file, path = self.box_files[split], crops.labels.path
+            source = f"detector boxes of {box_file}" if box_file else f"labelled boxes of {path}"
+            held_out = ", held out of training" if self._path_of(split) is None else ""
+            log.info(f"Scores are on {len(crops):,} {source}{held_out}.")
+
     def read_split(self, split: str) -> Crops | None:
-        labels = self._train if split == "train" else self._read(split)
+        labels = self._training_labels() if split == "train" else self._labels_of(split)
         if labels is None:
             return None
-        if labels.names != self.names:
+        if labels.names and labels.names != self.names:
             raise InputError(
-                f"The {split} split has the keypoints {some_of(labels.names, 30)}, but train has "
-                f"{some_of(self.names, 30)}. Export both with one skeleton."
+                f"{labels.path} has the keypoints {some_of(labels.names, 30)}, but "
+                f"{self._skeleton.path} has {some_of(self.names, 30)}. "
+                "Export both with one skeleton."
             )
-        order = mirror_order(self.names, self.flip_pairs) if self.flip else None
-        if self.flip and order is None and split == "train":
-            log.info("Not mirroring: the names do not show what swaps. Set data.flip_pairs.")
-        jitter = self.degrees, self.zoom, self.shift
-        return Crops(labels, self.image_size, self.padding, *jitter, order)
+        # COCO's list of test images names no skeleton.
+        labels = replace(
+            labels,
+            names=self.names,
+            category_ids=labels.category_ids or self._skeleton.category_ids,
+        )
+        box_file = self.box_files[split]
+        detections = read_detections(self.folder / box_file, labels) if box_file else None
+        boxes = detections or labels.poses.boxes
+        if not len(boxes):
+            raise InputError(
+                f"{labels.path} has no annotation with a labelled keypoint. "
+                + ("Label some." if split == "train" else f"Label some, or set data.{split}_boxes.")
+            )
+        labels = replace(labels, photos=labels.photos.checked(boxes.images, self.exif, labels.path))
+        if split != "train":
+            return Crops(labels, self.framing, self.jitter, detections)
+        crops = Crops(labels, self.framing, self._jitter_for_skeleton())
+        return crops.with_cutouts() if self.cache_crops else crops
 
     def pictures(self, batch: Any) -> list[np.ndarray]:
         pictures = super().pictures(batch)
-        hues = np.linspace(0, 255, self.num_keypoints).astype(np.uint8)
-        colours = cv2.applyColorMap(hues, cv2.COLORMAP_RAINBOW).reshape(-1, 3).tolist()
-        all_points = batch[1].round().int().tolist()
-        for picture, points, visible in zip(pictures, all_points, batch[2].tolist(), strict=True):
-            for a, b in self._train.edges:
-                if visible[a] and visible[b]:
-                    cv2.line(picture, points[a], points[b], (255, 255, 255), 1, cv2.LINE_AA)
-            for index in np.flatnonzero(visible):
-                cv2.circle(picture, points[index], 2, colours[index], -1, cv2.LINE_AA)
+        for picture, points, visible in zip(pictures, batch[1].cpu(), batch[2].cpu(), strict=True):
+            draw_skeleton(picture, points.numpy(), visible.numpy(), self._skeleton.edges)
         return pictures
 
+    def _jitter_for_skeleton(self) -> Jitter:
+        order = mirror_order(self.names, self.flip_pairs) if self.flip else None
+        if self.flip and order is None:
+            log.info("Not mirroring: the names do not show what swaps. Set data.flip_pairs.")
+        upper = upper_body_mask(self.names, self.upper_body) if self.jitter.half_body else []
+        return replace(self.jitter, mirror_order=order, upper_body=upper)
+
     @cached_property
-    def _train(self) -> Annotations:
-        labels = self._read("train")
-        if labels is None:
+    def _skeleton(self) -> Annotations:
+        """The labels that name the keypoints. Scoring alone need not read the training file."""
+        val = self._labels_of("val")
+        return val if val and val.names else self._training_labels()
+
+    def _training_labels(self) -> Annotations:
+        labels = self._labels_of("train")
+        if labels is None or not labels.names:
             raise InputError(
                 f"No training annotations in {self.folder}. Expected annotations/train.json; "
                 "name another file with data.train_annotations."
             )
         return labels
 
-    def _read(self, split: str) -> Annotations | None:
+    def _path_of(self, split: str) -> Path | None:
         name = self.files[split]
-        path = self.folder / name if name else find_annotations(self.folder, split)
-        return read_coco(path, self.folder, self.images) if path else None
+        return self.folder / name if name else find_annotations(self.folder, split)
+
+    def _labels_of(self, split: str) -> Annotations | None:
+        if split in self._labels:
+            return self._labels[split]
+        lone = split != "test" and self._path_of("val") is None
+        path = self._path_of("train" if lone else split)
+        self._labels[split] = labels = (
+            read_annotations(path, self.folder, self.images) if path else None
+        )
+        if lone and labels:
+            self._labels["train"], self._labels["val"] = labels.split_by_image(self.val_share)
+        return self._labels[split]

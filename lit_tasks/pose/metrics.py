@@ -1,23 +1,18 @@
 """Pose scores."""
 
-import io
 from collections.abc import Sequence
-from contextlib import redirect_stdout
-from typing import Any
 
 import numpy as np
 import torch
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 from torch import Tensor
 
 from lit_tasks.core.metrics import CollectingMetric
-from lit_tasks.pose.codecs import peaks_of
+from lit_tasks.pose.annotations import AREA_PER_BOX, Boxes, Poses, hulls
+from lit_tasks.pose.nms import Suppression, suppress
+from lit_tasks.pose.peaks import peaks_of
+from lit_tasks.pose.protocol import Protocol, Record, coco_records, coco_scores, point_scores
 
-PCK_SHARE = 0.1
 CONFIDENT_PEAK = 0.2
-AREA_PER_BOX = 0.53
-"""How much of its box a body covers, for labels with no area. The figure is mmpose's."""
 
 
 def peak_accuracy(heatmaps: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
@@ -27,17 +22,30 @@ def peak_accuracy(heatmaps: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
 
 
 class KeypointScores(CollectingMetric):
-    """COCO's OKS AP, and PCK at 0.1 of the box's longer side, for one pose per labelled box.
+    """COCO's ten figures; and on labelled boxes PCK, and PCKh where head sizes are known.
 
     Args:
         sigmas: The OKS falloff of each keypoint.
-        ignored: COCO annotations of crowds and unlabelled instances, on which a prediction
-            counts as neither right nor wrong.
+        protocol: The split's labels and boxes. Without it, each pose is alone in its image, and
+            its box is the hull of its labels.
+        nms: How the poses of a detector's boxes are thinned out.
+        nms_threshold: The similarity at which that happens.
+
+    Attributes:
+        results: After ``compute``, the poses in COCO's results format.
     """
 
-    def __init__(self, sigmas: Sequence[float], ignored: Sequence[dict[str, Any]] = ()) -> None:
-        super().__init__("points", "peaks", "keypoints", "visible", "boxes", "areas", "images")
-        self.sigmas, self.ignored = sigmas, ignored
+    def __init__(
+        self,
+        sigmas: Sequence[float],
+        protocol: Protocol | None = None,
+        nms: Suppression = "hard",
+        nms_threshold: float = 0.9,
+    ) -> None:
+        super().__init__("points", "peaks", "keypoints", "visible", "rows")
+        self.sigmas, self.protocol = sigmas, protocol
+        self.nms, self.nms_threshold = nms, nms_threshold
+        self.results: list[Record] = []
 
     def update(
         self,
@@ -45,76 +53,75 @@ class KeypointScores(CollectingMetric):
         peaks: Tensor,
         keypoints: Tensor,
         visible: Tensor,
-        boxes: Tensor | None = None,
-        areas: Tensor | None = None,
-        images: Tensor | None = None,
+        rows: Tensor | None = None,
     ) -> None:
-        """Add a batch of poses, all in source pixels.
+        """Add a batch of poses, in source pixels.
 
         Args:
             points: The predictions, ``[B, K, 2]``.
             peaks: Their confidences, ``[B, K]``.
-            keypoints: The labels, ``[B, K, 2]``.
+            keypoints: The labels, ``[B, K, 2]``, for when there is no protocol.
             visible: Which are labelled, ``[B, K]``.
-            boxes: ``[B, 4]`` x, y, width, height; by default the hull of the labels.
-            areas: ``[B]``; by default 0.53 of the box.
-            images: ``[B]`` image numbers from 0; by default each pose is alone in its image.
+            rows: ``[B]`` indices into the protocol's boxes, if there is one.
         """
-        keypoints, visible = keypoints.float(), visible > 0
-        if boxes is None:
-            low = keypoints.masked_fill(~visible[..., None], torch.inf).amin(1)
-            high = keypoints.masked_fill(~visible[..., None], -torch.inf).amax(1)
-            boxes = torch.cat([low, (high - low).clamp(min=1)], dim=1)
-        areas = AREA_PER_BOX * boxes[:, 2] * boxes[:, 3] if areas is None else areas
-        images = torch.full_like(areas, -1, dtype=torch.long) if images is None else images
-        self.keep(points, peaks, keypoints, visible, boxes, areas, images)
+        rows = points.new_zeros(len(points), dtype=torch.long) if rows is None else rows
+        self.keep(points, peaks, keypoints.float(), visible > 0, rows)
 
     def compute(self) -> dict[str, Tensor]:
-        columns = [column.cpu().numpy() for column in self.kept()]
-        labelled = columns[3].any(1)
-        points, peaks, keypoints, visible, boxes, areas, images = (c[labelled] for c in columns)
-        if not labelled.any():
-            return {}
-        images = np.where(images < 0, np.arange(len(images)), images)
-        keypoints = np.where(visible[..., None], keypoints, 0)
-        errors = np.linalg.norm(points - keypoints, axis=-1)
-        pck = (errors <= PCK_SHARE * boxes[:, 2:].max(1, keepdims=True))[visible].mean()
+        points, peaks, keypoints, visible, rows = (column.cpu().numpy() for column in self.kept())
+        protocol = self.protocol
+        if protocol is None:
+            labelled = visible.any(1)
+            if not labelled.any():
+                return {}
+            protocol = _protocol_of(keypoints[labelled], visible[labelled])
+            points, peaks, rows = points[labelled], peaks[labelled], np.arange(labelled.sum())
+        scores = self._judge(protocol, points, peaks, rows)
+        return {name: torch.tensor(value, dtype=torch.float32) for name, value in scores.items()}
 
-        confident = peaks > CONFIDENT_PEAK
-        scores = (peaks * confident).sum(1) / confident.sum(1).clip(min=1)
-        shared = {"image_id": images, "bbox": boxes, "area": areas}
-        truth = _records(keypoints, 2 * visible, **shared, num_keypoints=visible.sum(1))
-        found = _records(points, peaks, **shared, score=scores)
-        ap, ap50, ap75 = self._coco_statistics([*truth, *self.ignored], found)[:3]
-        values = {"ap": ap, "ap50": ap50, "ap75": ap75, "pck": pck}
-        return {name: torch.tensor(value, dtype=torch.float32) for name, value in values.items()}
+    def _judge(
+        self, protocol: Protocol, points: np.ndarray, peaks: np.ndarray, rows: np.ndarray
+    ) -> dict[str, float]:
+        boxes, truth, confident = protocol.boxes[rows], protocol.truth, peaks > CONFIDENT_PEAK
+        confidence = boxes.scores * (peaks * confident).sum(1) / confident.sum(1).clip(min=1)
+        if protocol.detections is None:
+            truth, kept = truth[rows], np.arange(len(rows))
+            scores = point_scores(points, truth, protocol.names)
+        else:
+            scores, kept = {}, self._distinct(boxes, points, confidence, protocol.crop_areas[rows])
+            if len(rows) < len(protocol.detections):
+                # Under limit_val_batches, the other images do not count as missed.
+                truth = truth[np.isin(truth.boxes.images, boxes.images)]
+        results = coco_records(boxes[kept], points[kept], peaks[kept], score=confidence[kept])
+        if len(truth.boxes):
+            scores = coco_scores(truth, results, self.sigmas) | scores
+        for record in results:
+            record["image_id"] = protocol.image_ids[record["image_id"]]
+            record["category_id"] = protocol.category_ids[record["category_id"]]
+        self.results = results
+        return scores | {"detector_boxes": float(protocol.detections is not None)}
 
-    def _coco_statistics(self, truth: list[dict[str, Any]], found: list[dict[str, Any]]) -> Any:
-        with redirect_stdout(io.StringIO()):
-            evaluation = COCOeval(_as_coco(truth), _as_coco(found), "keypoints")
-            evaluation.params.kpt_oks_sigmas = np.array(self.sigmas)
-            evaluation.evaluate()
-            evaluation.accumulate()
-            evaluation.summarize()
-        return evaluation.stats
+    def _distinct(
+        self, boxes: Boxes, points: np.ndarray, confidence: np.ndarray, areas: np.ndarray
+    ) -> np.ndarray:
+        groups = boxes.images * (boxes.categories.max() + 1) + boxes.categories
+        order, settings = (
+            np.argsort(groups, kind="stable"),
+            (self.sigmas, self.nms, self.nms_threshold),
+        )
+        return np.concatenate(
+            [
+                rows[suppress(points[rows], confidence[rows], areas[rows], *settings)]
+                for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+            ]
+        )
 
 
-def _records(points: np.ndarray, third: np.ndarray, **columns: np.ndarray) -> list[dict[str, Any]]:
-    columns["keypoints"] = np.dstack([points, third]).reshape(len(points), -1)
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return [dict(zip(columns, row, strict=True)) for row in rows]
-
-
-def _as_coco(records: list[dict[str, Any]]) -> COCO:
-    coco = COCO()
-    coco.dataset = {
-        "categories": [{"id": 1}],
-        "images": [{"id": image} for image in {record["image_id"] for record in records}],
-        # Numbered from 1, since pycocotools counts a match with id 0 as a miss.
-        "annotations": [
-            {"iscrowd": 0, **record, "id": number, "category_id": 1}
-            for number, record in enumerate(records, start=1)
-        ],
-    }
-    coco.createIndex()
-    return coco
+def _protocol_of(keypoints: np.ndarray, visible: np.ndarray) -> Protocol:
+    xywh, images = hulls(keypoints, visible), np.arange(len(keypoints))
+    boxes, areas = (
+        Boxes(images, np.zeros_like(images), xywh, np.ones(len(xywh))),
+        xywh[:, 2:].prod(1),
+    )
+    truth = Poses(boxes, np.where(visible[..., None], keypoints, 0), visible, AREA_PER_BOX * areas)
+    return Protocol(truth, (), None, areas, images.tolist(), [1])

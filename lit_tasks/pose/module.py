@@ -1,19 +1,26 @@
 """The LightningModule for pose estimation."""
 
+import json
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
+from lit_tasks.core.checkpoints import description_in
+from lit_tasks.core.errors import InputError
+from lit_tasks.core.files import replacing
 from lit_tasks.core.module import Losses, TaskModule
 from lit_tasks.core.normalize import normalization_for
 from lit_tasks.core.optimizers import OptimizerFactory
 from lit_tasks.core.output_layer import check_outputs, fit_output_layer
 from lit_tasks.core.schedules import Schedule
-from lit_tasks.pose.codecs import UDPCodec
-from lit_tasks.pose.losses import heatmap_mse
+from lit_tasks.pose.codecs import Codec, UDPCodec
+from lit_tasks.pose.losses import HeatmapMSE
 from lit_tasks.pose.metrics import KeypointScores, peak_accuracy
+from lit_tasks.pose.nms import Suppression
+from lit_tasks.pose.pictures import SHOWN_POSES, Scored
 from lit_tasks.pose.skeleton import oks_sigmas
 
 
@@ -40,6 +47,11 @@ class PoseEstimation(TaskModule):
             for. If set, they are rescaled to the batch in use.
         normalize: Whether the module normalises pixels. Turn it off if your loader does.
         compile: Whether to compile the net.
+        loss: Its joint weights and hard-keypoint mining; by default the plain mean squared error.
+        flip_test: Whether scoring averages the heatmaps with those of the mirrored crop.
+        nms: How the poses of a detector's boxes are thinned out.
+        nms_threshold: The keypoint similarity at which that happens.
+        bgr: Whether the net takes blue first, as SimpleBaseline's published weights do.
     """
 
     task = "pose"
@@ -50,7 +62,7 @@ class PoseEstimation(TaskModule):
         net: nn.Module,
         num_keypoints: int,
         output_layer: str | None = None,
-        codec: UDPCodec | None = None,
+        codec: Codec | None = None,
         sigmas: float | Sequence[float] | None = None,
         lr: float = 1e-3,
         optimizer: OptimizerFactory = torch.optim.AdamW,
@@ -59,6 +71,11 @@ class PoseEstimation(TaskModule):
         reference_batch_size: int | None = None,
         normalize: bool = True,
         compile: bool = False,
+        loss: HeatmapMSE | None = None,
+        flip_test: bool = False,
+        nms: Suppression = "hard",
+        nms_threshold: float = 0.9,
+        bgr: bool = False,
     ) -> None:
         fit_output_layer(net, num_keypoints, output_layer)
         super().__init__(
@@ -75,6 +92,11 @@ class PoseEstimation(TaskModule):
         self.output_layer = output_layer
         self.codec = codec or UDPCodec()
         self.sigmas = None if sigmas is None else oks_sigmas(sigmas, num_keypoints)
+        self.loss = loss or HeatmapMSE()
+        self.loss.check_count(num_keypoints)
+        self.flip_test, self.bgr = flip_test, bgr
+        self.nms, self.nms_threshold = nms, nms_threshold
+        self._shown: Scored | None = None
 
     @property
     def label_layer(self) -> nn.Module:
@@ -87,19 +109,74 @@ class PoseEstimation(TaskModule):
         targets, weights = self.codec.encode(
             keypoints, visible, crops.shape[2:], heatmaps.shape[2:]
         )
-        loss = heatmap_mse(heatmaps, targets, weights)
+        loss = self.loss(heatmaps, targets, weights)
         return Losses({"heatmap_mse": loss}, peak_accuracy(heatmaps, targets, weights))
 
+    def forward(self, pixels: Tensor) -> Tensor:
+        return super().forward(pixels.flip(1) if self.bgr else pixels)
+
+    def heatmaps(self, crops: Tensor) -> Tensor:
+        """``forward``, averaged with the mirrored crops' heatmaps if ``flip_test`` is on."""
+        heatmaps = self(crops).float()
+        if not self.flip_test:
+            return heatmaps
+        mirrored = self(crops.flip(-1)).float()[:, self._mirror_order()]
+        return (heatmaps + self.codec.unmirror(mirrored)) / 2
+
+    def _mirror_order(self) -> list[int]:
+        if (order := self.preprocessing.get("mirror_order")) is None:
+            raise InputError(
+                "flip_test needs to know which keypoints swap in a mirror. "
+                "Set data.flip_pairs, or turn model.flip_test off."
+            )
+        return order
+
+    def on_fit_start(self) -> None:
+        if self.flip_test:
+            self._mirror_order()
+
     def make_metric(self, dataset: Any) -> KeypointScores:
+        self._shown = None
         sigmas = oks_sigmas(self.sigmas, self.num_keypoints, self.names)
-        return KeypointScores(sigmas, getattr(dataset, "ignored", ()))
+        return KeypointScores(
+            sigmas, getattr(dataset, "protocol", None), self.nms, self.nms_threshold
+        )
 
     def score(self, batch: Sequence[Tensor], metric: KeypointScores) -> None:
         crops, keypoints, visible, *origin = batch
-        points, peaks = self.codec.decode(self(crops), crops.shape[2:])
+        heatmaps = self.heatmaps(crops)
+        points, peaks = self.codec.decode(heatmaps, crops.shape[2:])
+        if self._shown is None:
+            self._shown = Scored(
+                *(x[:SHOWN_POSES] for x in (crops, keypoints, visible, heatmaps, points))
+            )
         if origin:
             scale, offset, *origin = origin
             points, keypoints = (
                 xy * scale[:, None] + offset[:, None] for xy in (points, keypoints)
             )
         metric.update(points, peaks, keypoints, visible, *origin)
+
+    def write_reports(self, folder: Path, split: str) -> None:
+        with replacing(folder / f"{split}_results.json") as file:
+            file.write(json.dumps(cast(KeypointScores, self.metric).results).encode())
+        if self._shown is not None:
+            pictures, edges = folder / "pictures", self.preprocessing.get("edges", ())
+            self._shown.write_poses(pictures / f"{split}_poses.png", edges)
+            self._shown.write_heatmaps(pictures / f"{split}_heatmaps.png", self.names or [])
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        saved = description_in(checkpoint)["model"]["init_args"]
+        trained, used = _reading(saved), _reading(self.config["init_args"])
+        if trained != used:
+            raise InputError(
+                f"The checkpoint was trained with {trained}, not {used}, so its points would be "
+                "misplaced. Use its own config."
+            )
+
+
+def _reading(init_args: dict[str, Any]) -> str:
+    """The settings without which a net's heatmaps cannot be read."""
+    codec = (init_args.get("codec") or {}).get("class_path", UDPCodec.__name__)
+    return f"{codec.rpartition('.')[2]} and {'BGR' if init_args.get('bgr') else 'RGB'}"

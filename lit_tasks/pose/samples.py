@@ -1,15 +1,18 @@
-"""Labelled instances as crops."""
+"""Boxes in photos as crops."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from lit_tasks.core.errors import InputError
-from lit_tasks.core.images import channels_first, read_image
+from lit_tasks.core.cache import digest
+from lit_tasks.core.images import channels_first
 from lit_tasks.core.sampling import Samples
-from lit_tasks.pose.formats.coco import Annotations
-from lit_tasks.pose.transforms import crop_matrix, jittered, warp
+from lit_tasks.pose.annotations import Annotations, Boxes
+from lit_tasks.pose.cutouts import Cutouts, cut_out
+from lit_tasks.pose.protocol import Protocol
+from lit_tasks.pose.transforms import Framing, Jitter, moved, warp
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,52 +20,65 @@ class Crops(Samples):
     """``(crop, keypoints, visible)`` for training.
 
     For scoring there follow ``scale`` and ``offset``, which take crop pixels back to the source's,
-    and the instance's box, area and image number.
+    and the sample's index. A detector's boxes have no visible keypoints.
     """
 
     labels: Annotations
-    size: tuple[int, int]
-    padding: float
-    degrees: float
-    zoom: float
-    shift: float
-    mirror_order: list[int] | None
+    framing: Framing
+    jitter: Jitter
+    detections: Boxes | None = None
+    cutouts: Cutouts | None = None
+
+    @cached_property
+    def boxes(self) -> Boxes:
+        boxes = self.labels.poses.boxes
+        if self.detections is not None or not self.labels.tight_boxes:
+            return self.detections or boxes
+        sizes = self.labels.photos.sizes[boxes.images]
+        return replace(boxes, xywh=self.framing.clip(boxes.xywh, sizes))
 
     @property
-    def ignored(self) -> list[dict[str, Any]]:
-        return self.labels.ignored
+    def protocol(self) -> Protocol:
+        areas = self.framing.extents(self.boxes.xywh).prod(1)
+        ids = self.labels.image_ids, self.labels.category_ids
+        return Protocol(self.labels.poses, self.labels.names, self.detections, areas, *ids)
+
+    def with_cutouts(self) -> "Crops":
+        poses, xywh = self.labels.poses, self.boxes.xywh
+
+        def reach(row: int) -> tuple[np.ndarray, float]:
+            return self.jitter.reach(
+                self.framing, xywh[row], poses.keypoints[row], poses.visible[row]
+            )
+
+        key = f"{self.framing} {self.jitter} {digest(xywh, poses.keypoints, poses.visible)}"
+        return replace(self, cutouts=cut_out(self.labels.photos, self.boxes.images, reach, key))
 
     def __len__(self) -> int:
-        return len(self.labels.images)
+        return len(self.boxes)
 
     def load(self, index: int, rng: np.random.Generator | None) -> tuple[Any, ...]:
-        labels = self.labels
-        keypoints, visible, box = (
-            labels.keypoints[index],
-            labels.visible[index],
-            labels.boxes[index],
-        )
-        matrix = crop_matrix(box, self.size, self.padding)
+        box, count = self.boxes.xywh[index], len(self.labels.names)
+        if self.detections is None:
+            keypoints, visible = (
+                self.labels.poses.keypoints[index],
+                self.labels.poses.visible[index],
+            )
+        else:
+            keypoints, visible = np.zeros((count, 2)), np.zeros(count, bool)
         if rng is not None:
-            mirror = self.mirror_order is not None and rng.random() < 0.5
-            matrix = jittered(matrix, self.size, rng, self.degrees, self.zoom, self.shift, mirror)
-            if mirror:
-                keypoints, visible = keypoints[self.mirror_order], visible[self.mirror_order]
-        crop, keypoints = warp(self._photo(labels.images[index]), keypoints, matrix, self.size)
-        sample = channels_first(crop), keypoints, visible
-        if rng is not None:
-            return sample
+            matrix, keypoints, visible = self.jitter.apply(
+                self.framing, box, keypoints, visible, rng
+            )
+            return self._crop(index, matrix), moved(keypoints, matrix), visible
+        matrix = self.framing.matrix(box)
         scale = 1 / matrix.diagonal()
         way_back = np.array([scale, -scale * matrix[:, 2]], np.float32)
-        return *sample, *way_back, box, labels.areas[index], labels.images[index]
+        return self._crop(index, matrix), moved(keypoints, matrix), visible, *way_back, index
 
-    def _photo(self, number: int) -> np.ndarray:
-        path, stated = self.labels.paths[number], tuple(self.labels.sizes[number].tolist())
-        photo = read_image(path)
-        if all(stated) and photo.shape[:2] != stated:
-            raise InputError(
-                f"{path} is {photo.shape[:2]} pixels (height, width) upright, but was labelled "
-                f"at {stated}, so its labels would be misplaced. Restore the labelled image, or "
-                "strip its EXIF rotation."
-            )
-        return photo
+    def _crop(self, index: int, matrix: np.ndarray) -> Any:
+        if self.cutouts is None:
+            image = self.labels.photos.read(self.boxes.images[index])
+        else:
+            image, matrix = self.cutouts.read(index, matrix)
+        return channels_first(warp(image, matrix, self.framing.size))

@@ -21,6 +21,7 @@ COCO_SIGMAS = {"nose": 0.026} | {
     for side in ("left", "right")
 }
 SIDE_WORD = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
+LOWER_BODY = re.compile("pelvis|hip|leg|knee|ankle|foot|heel|toe")
 OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
@@ -37,6 +38,16 @@ def oks_sigmas(
     if len(values) != count or min(values) <= 0:
         raise InputError(f"sigmas is {sigmas}. Give one positive number, or {count} of them.")
     return values
+
+
+def upper_body_mask(names: Sequence[str], upper: Sequence[str] | None) -> list[bool]:
+    """Which keypoints are in the upper half: the given ones, else all but hips, legs and feet."""
+    mask = [name in upper if upper else not LOWER_BODY.search(name.lower()) for name in names]
+    if not set(upper or ()) <= set(names) or all(mask) or not any(mask):
+        raise InputError(
+            f"half_body needs two halves. Set data.upper_body to some of: {', '.join(names)}."
+        )
+    return mask
 
 
 def mirror_order(names: Sequence[str], pairs: Sequence[Sequence[str]] | None) -> list[int] | None:

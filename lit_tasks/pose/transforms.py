@@ -1,44 +1,132 @@
-"""The one warp from a photo to a crop. Sizes are (height, width)."""
+"""The one warp from a photo to a crop. Sizes are (height, width), and boxes x, y, width, height."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Literal
 
 import cv2
 import numpy as np
 
 from lit_tasks.core.drawing import rotation
 
+Convention = Literal["udp", "hrnet", "transpose"]
+Draws = Literal["uniform", "clipped_normal", "truncated_normal"]
 ROTATED_SHARE = 0.6
+UPPER_BODY_SHARE, HALF_BODY_PADDING = 0.69, 1.5
+NORMAL = NormalDist()
 
 
-def crop_matrix(box: np.ndarray, size: tuple[int, int], padding: float) -> np.ndarray:
-    """The matrix ``[2, 3]`` from source to crop pixels that centres a box x, y, width, height.
+@dataclass(frozen=True)
+class Framing:
+    """How a box becomes a crop. The conventions differ by fractions of a pixel."""
 
-    The box grows to the crop's shape and by ``padding``, and its edges fall on the outer pixels.
+    size: tuple[int, int]
+    padding: float
+    convention: Convention = "udp"
+
+    def extents(self, boxes: np.ndarray) -> np.ndarray:
+        """The width and height ``[..., 2]`` of boxes grown to the crop's shape and by padding."""
+        sides = np.array(self.size[::-1], float)
+        return sides * (boxes[..., 2:] / sides).max(-1, keepdims=True) * self.padding
+
+    def matrix(self, box: np.ndarray) -> np.ndarray:
+        """``[2, 3]``, from source to crop pixels."""
+        sides, extent = np.array(self.size[::-1], float), self.extents(box)
+        centre, middle, scale = box[:2] + box[2:] / 2, (sides - 1) / 2, (sides - 1) / extent
+        if self.convention == "hrnet":
+            middle, scale = sides / 2, sides / extent
+        elif self.convention == "transpose":
+            centre, scale = centre - 0.5, np.full(2, (sides[0] - 1) / max(1, extent[0] - 1))
+        return np.column_stack([np.diag(scale), middle - scale * centre])
+
+    def clip(self, boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Labelled boxes ``[N, 4]`` cut to their photos, as HRNet and TransPose cut them."""
+        if self.convention == "udp":
+            return boxes
+        first = boxes[:, :2].clip(min=0)
+        last = np.minimum(sizes[:, ::-1] - 1, first + (boxes[:, 2:] - 1).clip(min=0))
+        return np.hstack([first, (last - first + (self.convention == "transpose")).clip(min=1)])
+
+
+@dataclass(frozen=True)
+class Jitter:
+    """The random part of a training crop. ``PoseDataModule`` explains the settings.
+
+    Attributes:
+        upper_body: ``[K]``, which keypoints are in the upper half.
+        mirror_order: Where each label comes from in a mirror, or None never to mirror.
     """
-    sides = np.array(size[::-1], float)
-    scale = (sides - 1) / (sides * (box[2:] / sides).max() * padding)
-    return np.column_stack([np.diag(scale), (sides - 1) / 2 - scale * (box[:2] + box[2:] / 2)])
+
+    degrees: float
+    zoom: float
+    shift: float
+    shift_probability: float
+    draws: Draws
+    half_body: float
+    upper_body: Sequence[bool] = ()
+    mirror_order: list[int] | None = None
+
+    def apply(
+        self,
+        framing: Framing,
+        box: np.ndarray,
+        keypoints: np.ndarray,
+        visible: np.ndarray,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The matrix from source to crop pixels, and the labels in the order that it needs."""
+        if self.half_body and rng.random() < self.half_body:
+            halves = self._half_boxes(framing, keypoints, visible) or [box]
+            box = halves[0 if rng.random() < UPPER_BODY_SHARE else -1]
+        mirror = self.mirror_order is not None and rng.random() < 0.5
+        centre = (np.array(framing.size[::-1]) - 1) / 2
+        angle = self.degrees * self._draw(rng, spread=0.5) * (rng.random() < ROTATED_SHARE)
+        linear = rotation(angle) / (1 + self.zoom * self._draw(rng)) * [-1 if mirror else 1, 1]
+        shift = 2 * centre * self.shift * [self._draw(rng), self._draw(rng)]
+        matrix = linear @ framing.matrix(box)
+        matrix[:, 2] += centre - linear @ centre + shift * (rng.random() < self.shift_probability)
+        order = self.mirror_order if mirror else slice(None)
+        return matrix, keypoints[order], visible[order]
+
+    def _draw(self, rng: np.random.Generator, spread: float = 1.0) -> float:
+        """A number in -1..1. ``spread`` is the deviation of a normal that is clipped."""
+        if self.draws == "clipped_normal":
+            return min(1, max(-1, rng.normal(0, spread)))
+        if self.draws == "truncated_normal":
+            return NORMAL.inv_cdf(rng.uniform(NORMAL.cdf(-1), NORMAL.cdf(1)))
+        return rng.uniform(-1, 1)
+
+    def _half_boxes(
+        self, framing: Framing, keypoints: np.ndarray, visible: np.ndarray
+    ) -> list[np.ndarray]:
+        """The boxes of the upper and the lower half, of those that have enough points."""
+        if not self.half_body or visible.sum() <= len(visible) // 2:
+            return []
+        boxes, upper = [], np.array(self.upper_body)
+        for half in (upper, ~upper):
+            if len(points := keypoints[visible & half]) > 2:
+                sides = np.ptp(points, axis=0).clip(min=1) * HALF_BODY_PADDING / framing.padding
+                boxes.append(np.concatenate([points.mean(0) - sides / 2, sides]))
+        return boxes
+
+    def reach(
+        self, framing: Framing, box: np.ndarray, keypoints: np.ndarray, visible: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """The corners ``[2, 2]`` of a region that holds every draw, and their greatest scale."""
+        boxes = np.array([box, *self._half_boxes(framing, keypoints, visible)])
+        extents, centres = framing.extents(boxes), boxes[:, :2] + boxes[:, 2:] / 2
+        growth = (1 + self.zoom) * (1 + 2 * self.shift)
+        # Two pixels more, for the conventions and the interpolation.
+        radii = growth * np.linalg.norm(extents, axis=1, keepdims=True) / 2 * 1.01 + 2
+        corners = np.stack([(centres - radii).min(0), (centres + radii).max(0)])
+        return corners, framing.size[1] / (extents[:, 0].min() * (1 - self.zoom))
 
 
-def jittered(
-    matrix: np.ndarray,
-    size: tuple[int, int],
-    rng: np.random.Generator,
-    degrees: float,
-    zoom: float,
-    shift: float,
-    mirror: bool,
-) -> np.ndarray:
-    """``matrix``, then a random rotation, zoom and shift about the crop's centre."""
-    centre = (np.array(size[::-1]) - 1) / 2
-    angle = rng.uniform(-degrees, degrees) * (rng.random() < ROTATED_SHARE)
-    linear = rotation(angle) / rng.uniform(1 - zoom, 1 + zoom) * [-1 if mirror else 1, 1]
-    moved = linear @ matrix
-    moved[:, 2] += centre - linear @ centre + 2 * centre * rng.uniform(-shift, shift, 2)
-    return moved
+def warp(image: np.ndarray, matrix: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The crop, black outside the photo."""
+    return cv2.warpAffine(image, matrix, size[::-1], flags=cv2.INTER_LINEAR)
 
 
-def warp(
-    image: np.ndarray, keypoints: np.ndarray, matrix: np.ndarray, size: tuple[int, int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The crop, black outside the photo, and the keypoints ``[K, 2]`` in its pixels."""
-    crop = cv2.warpAffine(image, matrix, size[::-1], flags=cv2.INTER_LINEAR)
-    return crop, (keypoints @ matrix[:, :2].T + matrix[:, 2]).astype(np.float32)
+def moved(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    return (points @ matrix[:, :2].T + matrix[:, 2]).astype(np.float32)

@@ -3,7 +3,11 @@ import numpy as np
 import pytest
 import torch
 
-from lit_tasks.pose import UDPCodec, heatmap_mse
+from lit_tasks.pose import DARKCodec, HeatmapMSE, HRNetCodec, PoseEstimation, UDPCodec, heatmap_mse
+from lit_tasks.pose.transforms import Framing, moved
+from tests.pose import inputs
+from tests.references import assert_digest, numbers
+from tests.support import refusal
 
 CROP, MAP = (256, 192), (64, 48)
 TO_CROP = torch.tensor([191 / 47, 255 / 63])
@@ -38,9 +42,10 @@ def test_unlabelled_and_distant_points_have_no_weight():
 
 
 @pytest.mark.parametrize("sigma", [1.0, 2.0, 3.0])
-def test_decoding_undoes_encoding(sigma):
+@pytest.mark.parametrize("kind", [UDPCodec, DARKCodec])
+def test_decoding_undoes_encoding(kind, sigma):
     keypoints = (torch.rand(20, 5, 2) * torch.tensor([27, 43]) + 10) * TO_CROP
-    codec = UDPCodec(sigma)
+    codec = kind(sigma)
     points, _ = codec.decode(codec.encode(keypoints, torch.ones(20, 5), CROP, MAP)[0], CROP)
     assert ((points - keypoints) / TO_CROP).abs().max() < 0.05
 
@@ -61,8 +66,9 @@ def test_decoding_noisy_maps_equals_dark_with_a_full_blur(sigma, taps):
 
 
 @pytest.mark.parametrize("make", [torch.zeros, torch.randn, lambda *shape: -torch.ones(shape)])
-def test_maps_with_no_peak_decode_to_points_near_the_crop(make):
-    points, _ = UDPCodec().decode(make(30, 4, *MAP), CROP)
+@pytest.mark.parametrize("kind", [UDPCodec, DARKCodec, HRNetCodec])
+def test_maps_with_no_peak_decode_to_points_near_the_crop(kind, make):
+    points, _ = kind().decode(make(30, 4, *MAP), CROP)
     assert -9 < points.min() <= points.max() < 265
 
 
@@ -71,3 +77,56 @@ def test_the_loss_is_the_weighted_mean_over_all_cells():
     errors = torch.nn.functional.mse_loss(heatmaps, targets, reduction="none")
     expected = (errors * weights[..., None, None]).mean()
     torch.testing.assert_close(heatmap_mse(heatmaps, targets, weights), expected)
+
+
+@pytest.mark.parametrize(
+    ("program", "codec", "convention", "form"),
+    [
+        ("HRNet", HRNetCodec(), "hrnet", "hrnet"),
+        ("TransPose", DARKCodec(), "transpose", "hrnet"),
+        ("mmpose", UDPCodec(), "udp", "mmpose"),
+    ],
+)
+def test_targets_loss_and_points_equal_the_peers_from_box_to_photo(
+    program, codec, convention, form
+):
+    expected, framing = numbers("pose", program)["codec"], Framing(CROP, 1.25, convention)
+    matrix = framing.matrix(framing.clip(inputs.BOX[None], np.array([inputs.PHOTO_SIZE]))[0])
+    (keypoints, visible), heatmaps = inputs.labels(), torch.tensor(inputs.heatmaps())
+    targets, weights = codec.encode(
+        torch.tensor(moved(keypoints, matrix)), torch.tensor(visible), CROP, MAP
+    )
+    assert_digest(weights, expected["weights"])
+    assert_digest(targets, expected["targets"])
+    for key, hard in {"loss": None, "hard_loss": 8}.items():
+        if key in expected:
+            loss = HeatmapMSE(inputs.JOINT_WEIGHTS, hard, form)(heatmaps, targets, weights)
+            assert loss.item() == pytest.approx(expected[key], rel=1e-4)
+    points = moved(codec.decode(heatmaps, CROP)[0].numpy(), cv2.invertAffineTransform(matrix))
+    assert_digest(
+        torch.tensor(points - inputs.BOX[:2] - inputs.BOX[2:] / 2), expected["points"], 1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("codec", "error"), [(UDPCodec(), 0.2), (DARKCodec(), 0.2), (HRNetCodec(), 4)]
+)
+def test_the_flip_test_puts_each_point_back_on_itself(codec, error):
+    keypoints, order = torch.rand(8, 3, 2) * 130 + 30, [2, 1, 0]
+    mirrored = (keypoints * torch.tensor([-1, 1]) + torch.tensor([191, 0]))[:, order]
+    outputs = iter(
+        [torch.zeros(8, 3, *MAP), codec.encode(mirrored, torch.ones(8, 3), CROP, MAP)[0]]
+    )
+    module = PoseEstimation(torch.nn.Conv2d(3, 3, 1), 3, codec=codec, flip_test=True)
+    module.net.register_forward_hook(lambda *_: next(outputs))
+    module.preprocessing["mirror_order"] = order
+    points, peaks = codec.decode(module.heatmaps(torch.rand(8, 3, *CROP)), CROP)
+    assert (points - keypoints).abs().max() < error
+    assert (points - keypoints).mean((0, 1)).abs().max() < error / 2
+    assert peaks.max() <= 0.5
+
+
+def test_a_checkpoint_is_refused_under_another_codec(new_run, capsys):
+    run = new_run("pose").fit()
+    command = run.command("--model.codec=HRNetCodec", subcommand="validate")
+    assert "trained with UDPCodec and RGB, not HRNetCodec" in refusal(command, capsys)

@@ -78,7 +78,7 @@ def test_a_bad_annotation_is_named(changes, message, tmp_path):
 def test_a_missing_or_resized_image_is_named(tmp_path):
     write_image(write_dots(tmp_path) / "images/dots.png", np.zeros((60, 100, 3), np.uint8))
     with pytest.raises(InputError, match=r"dots\.png is \(60, 100\)"):
-        PoseDataModule(tmp_path).split("train")[0]
+        PoseDataModule(tmp_path).split("train")
     (tmp_path / "images/dots.png").unlink()
     with pytest.raises(InputError, match=r"missing images: .*dots\.png"):
         PoseDataModule(tmp_path).split("train")
@@ -99,7 +99,7 @@ def test_the_usual_layouts_are_found(annotations, images, tiny, tmp_path):
         shutil.copy(tiny["pose"] / f"annotations/{split}.json", annotations.format(split))
     data = PoseDataModule(tmp_path)
     assert (len(data.split("train")), len(data.split("val"))) == (48, 7)
-    assert data.split("val").labels.paths.folder == tmp_path / images.format("val")
+    assert data.split("val").labels.photos.paths.folder == tmp_path / images.format("val")
 
 
 def test_a_geometric_augmentation_is_refused():

@@ -1,5 +1,8 @@
 import json
+import shutil
+from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -7,68 +10,166 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torch import nn
 
+from lit_tasks.cli import main
 from lit_tasks.pose import KeypointScores, PoseDataModule, PoseEstimation, UDPCodec
-from lit_tasks.pose.formats.coco import read_coco
-from lit_tasks.pose.skeleton import oks_sigmas
-from tests.support import stock_trainer
+from lit_tasks.pose.nms import suppress
+from lit_tasks.pose.protocol import COCO_FIGURES
+from lit_tasks.pose.skeleton import COCO_SIGMAS, oks_sigmas
+from tests.pose import inputs
+from tests.references import numbers
+from tests.support import refusal, stock_trainer
 
 
-def check_against_pycocotools(path, root, noise):
-    labels = read_coco(path, root)
-    sigmas = oks_sigmas(None, len(labels.names), labels.names)
-    points = torch.tensor(labels.keypoints) + noise * torch.randn(labels.keypoints.shape)
-    peaks = torch.rand(labels.visible.shape) * 0.7 + 0.3
-    metric = KeypointScores(sigmas, labels.ignored)
-    columns = labels.keypoints, labels.visible, labels.boxes, labels.areas, labels.images
-    metric.update(points, peaks, *map(torch.tensor, columns))
+def scored(protocol, points, peaks=None):
+    metric = KeypointScores(oks_sigmas(None, points.shape[1], protocol.names), protocol)
+    points = torch.as_tensor(points).float()
+    peaks = torch.rand(points.shape[:2]) if peaks is None else peaks
+    metric.update(points, peaks, points, peaks, torch.arange(len(points)))
+    return {name: value.item() for name, value in metric.compute().items()}, metric.results
 
-    truth = COCO(path)
-    results = [
-        {
-            "image_id": truth.dataset["images"][image]["id"],
-            "category_id": 1,
-            "keypoints": torch.column_stack([xy, peak]).flatten().tolist(),
-            "score": peak.mean().item(),
-        }
-        for image, xy, peak in zip(labels.images, points, peaks, strict=True)
-    ]
-    evaluation = COCOeval(truth, truth.loadRes(results), "keypoints")
-    if len(sigmas) != 17:
-        evaluation.params.kpt_oks_sigmas = np.full(len(sigmas), 0.05)
+
+def check_against_pycocotools(root, name, noise, boxes=None):
+    """Predict the labelled pose that is nearest to each box, with noise."""
+    protocol = PoseDataModule(root, val_annotations=name, val_boxes=boxes).split("val").protocol
+    ours, theirs = (
+        np.column_stack([1e4 * b.images, b.xywh]) for b in (protocol.boxes, protocol.truth.boxes)
+    )
+    points = torch.tensor(protocol.truth.keypoints[np.abs(ours[:, None] - theirs).sum(2).argmin(1)])
+    scores, results = scored(
+        protocol, points + noise * torch.rand(len(points), 1, 1) * torch.randn(points.shape)
+    )
+    truth = COCO(root / name)
+    evaluation = COCOeval(truth, truth.loadRes(json.loads(json.dumps(results))), "keypoints")
+    if points.shape[1] != 17:
+        evaluation.params.kpt_oks_sigmas = np.full(points.shape[1], 0.05)
     evaluation.evaluate()
     evaluation.accumulate()
     evaluation.summarize()
-    scores = metric.compute()
-    assert 0.1 < scores["ap"] < 0.9
-    assert [scores[key] for key in ("ap", "ap50", "ap75")] == pytest.approx(evaluation.stats[:3])
+    assert 0.05 < scores["ap"] < 0.95
+    assert [scores.get(key, -1) for key in COCO_FIGURES] == pytest.approx(evaluation.stats)
+    assert scores["detector_boxes"] == (boxes is not None) != ("pck" in scores)
+    return len(results), len(points)
 
 
-def test_ap_equals_pycocotools_with_crowds_and_shared_images(tiny, tmp_path):
+@pytest.fixture
+def crowded(tiny, tmp_path):
+    """Several people and crowds per image, two categories, and three detector boxes for each."""
+    shutil.copytree(tiny["pose"], tmp_path / "data")
     document = json.loads((tiny["pose"] / "annotations/train.json").read_text())
+    document["categories"].append(document["categories"][0] | {"id": 7})
     for number, annotation in enumerate(document["annotations"]):
-        annotation["image_id"] = 1 + number // 4
+        annotation.update(image_id=1 + number // 4, category_id=7 if number % 5 else 1)
+        annotation["area"] *= 1 + number % 2 * 9
         if number % 8 == 0:
             annotation.update(iscrowd=number % 16 // 8, keypoints=[0] * 27, num_keypoints=0)
-    (tmp_path / "shared.json").write_text(json.dumps(document))
-    check_against_pycocotools(tmp_path / "shared.json", tiny["pose"], noise=2.5)
+    fields = ("image_id", "category_id", "bbox")
+    boxes = [
+        {k: a[k] for k in fields} | {"score": s}
+        for a in document["annotations"]
+        for s in (0.9, 0.5, 0.2)
+    ]
+    boxes += [boxes[0] | {"image_id": 40}, boxes[0] | {"category_id": 3}]
+    (tmp_path / "data/shared.json").write_text(json.dumps(document))
+    (tmp_path / "data/boxes.json").write_text(json.dumps(boxes))
+    return tmp_path / "data"
+
+
+def test_the_ten_figures_equal_pycocotools_on_labelled_and_detected_boxes(crowded):
+    assert check_against_pycocotools(crowded, "shared.json", noise=6) == (42, 42)
+    kept, boxes = check_against_pycocotools(crowded, "shared.json", noise=6, boxes="boxes.json")
+    assert 42 < kept < boxes == 145
 
 
 @pytest.mark.realdata
-def test_ap_equals_pycocotools_on_coco_labels(real_data):
-    root = real_data / "pose/mmpose_samples/coco"
-    check_against_pycocotools(root / "test_coco.json", root, noise=5)
+@pytest.mark.parametrize("boxes", [None, "test_coco_det_AP_H_56.json"])
+def test_the_ten_figures_equal_pycocotools_on_coco_labels(boxes, real_data):
+    check_against_pycocotools(real_data / "pose/mmpose_samples/coco", "test_coco.json", 8, boxes)
+
+
+def test_a_pose_scores_its_box_times_the_mean_of_its_confident_peaks(crowded):
+    protocol = (
+        PoseDataModule(crowded, val_annotations="shared.json", val_boxes="boxes.json")
+        .split("val")
+        .protocol
+    )
+    peaks = torch.tensor([[0.9, 0.5, *[0.2] * 7]] * 3)
+    _, results = scored(protocol, 100 * torch.rand(3, 9, 2), peaks)
+    assert [record["score"] for record in results] == pytest.approx([0.63, 0.35, 0.14])
+
+
+@pytest.mark.parametrize("kind", ["hard", "soft"])
+def test_suppression_equals_hrnets(kind):
+    kept = suppress(*inputs.repeated_poses(), list(COCO_SIGMAS.values()), kind, 0.9)
+    assert kept == numbers("pose", "HRNet")["nms"][kind]
+    assert 3 < len(kept) < 30
+
+
+def test_mpii_crops_and_pckh_equal_hrnets(tmp_path):
+    points, expected = inputs.write_mpii(tmp_path), numbers("pose", "HRNet")["mpii"]
+    data = PoseDataModule(tmp_path, image_size=256, convention="hrnet")
+    crops = data.split("val")
+    np.testing.assert_allclose(
+        data.framing.matrix(crops.boxes.xywh[0]), expected["matrix"], atol=1e-4
+    )
+    scores, _ = scored(crops.protocol, points)
+    wrists = (scores["pckh_left_wrist"] + scores["pckh_right_wrist"]) / 2
+    assert [scores["pckh"], scores["pckh_head_top"], wrists] == pytest.approx(
+        [expected[k] for k in ("Mean", "Head", "Wrist")]
+    )
+    assert data.preprocessing["mirror_order"] == [
+        5,
+        4,
+        3,
+        2,
+        1,
+        0,
+        6,
+        7,
+        8,
+        9,
+        15,
+        14,
+        13,
+        12,
+        11,
+        10,
+    ]
+    assert data.split("test") is None
+
+
+def test_test_dev_gets_a_results_file_and_validation_its_pictures(new_run, crowded, capsys):
+    images = json.loads((crowded / "shared.json").read_text())["images"]
+    listing = {"images": images, "categories": [{"id": 1, "name": "person"}]}
+    (crowded / "image_info_test-dev.json").write_text(json.dumps(listing))
+    run = new_run(
+        "pose", f"--data.root={crowded}", "--data.test_annotations=image_info_test-dev.json"
+    ).fit()
+    assert "7 labelled boxes" in run.log
+    for name in ("poses", "heatmaps"):
+        assert cv2.imread(str(run.folder / f"pictures/val_{name}.png")).std() > 10
+    assert "data.test_boxes" in refusal(run.command(subcommand="test"), capsys)
+    main(run.command("--data.test_boxes=boxes.json", "--model.nms=none", subcommand="test"))
+    results = json.loads(Path(run.folder, "test_results.json").read_text())
+    assert "31 detector boxes of boxes.json" in run.log
+    assert len(results) == 31
+    assert results[-1]["image_id"] == 40
+    assert results[0].keys() == {"image_id", "category_id", "keypoints", "score"}
+    assert "test/ap" not in run.metrics
 
 
 def test_pck_counts_labelled_points_within_a_tenth_of_the_longer_side():
-    metric, keypoints = KeypointScores([0.05] * 4), torch.zeros(1, 4, 2)
-    points = torch.tensor([[[0, 19.0], [15, 15], [0, 0], [99, 99]]])
-    visible, box = torch.tensor([[1, 1, 1, 0]]), torch.tensor([[0, 0, 50, 200.0]])
-    metric.update(points, torch.ones(1, 4), keypoints, visible, box)
-    assert metric.compute()["pck"] == pytest.approx(2 / 3)
+    metric, keypoints = (
+        KeypointScores([0.05] * 4),
+        torch.tensor([[[0, 0], [50, 0], [0, 200], [900, 0]]]),
+    )
+    errors = torch.tensor([[[0, 19.0], [15, 15], [0, 0], [99, 99]]])
+    metric.update(keypoints + errors, torch.ones(1, 4), keypoints, torch.tensor([[1, 1, 1, 0]]))
+    assert metric.compute()["pck"].item() == pytest.approx(2 / 3)
 
 
-def test_perfect_heatmaps_score_one_through_the_whole_way_back(tiny):
-    data = PoseDataModule(tiny["pose"], image_size=(128, 96))
+@pytest.mark.parametrize("convention", ["udp", "hrnet", "transpose"])
+def test_perfect_heatmaps_score_one_through_the_whole_way_back(convention, tiny):
+    data = PoseDataModule(tiny["pose"], image_size=(128, 96), convention=convention)
     _, keypoints, visible, *_ = next(iter(data.val_dataloader()))
     module = PoseEstimation(nn.Sequential(nn.Conv2d(3, 9, 1)), 9, sigmas=0.01)
     heatmaps = UDPCodec().encode(keypoints, visible, (128, 96), (64, 48))[0]

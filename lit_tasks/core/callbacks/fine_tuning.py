@@ -73,7 +73,7 @@ class FineTune(Callback):
 def load_weights(module: TaskModule, path: str | Path) -> str:
     """Load all but a head that is for other labels, and return a report of what loaded."""
     checkpoint = checkpoints.read_checkpoint(path)
-    weights: dict[str, Tensor] = checkpoint.get("state_dict", checkpoint)
+    weights: dict[str, Tensor] = checkpoints.weights_in(checkpoint)
     own = module.state_dict()
     head = _keys_of(module.label_layer, module)
     same_names = True
@@ -87,7 +87,9 @@ def load_weights(module: TaskModule, path: str | Path) -> str:
         prefix = max(prefixes, key=lambda prefix: sum(prefix + key in own for key in weights))
         weights = {prefix + key: value for key, value in weights.items()}
 
-    weights = module.own_share(weights)
+    # Files from before torch 0.4.1 do not count batches.
+    counters = {key: value for key, value in own.items() if key.endswith(".num_batches_tracked")}
+    weights = counters | module.own_share(weights)
     checkpoints.check_weights_fit(weights, own, path, head)
     head_fits = same_names and all(checkpoints.fits(key, weights, own) for key in head)
     new = set() if head_fits else head

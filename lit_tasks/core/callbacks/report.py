@@ -8,10 +8,9 @@ from typing import Any, cast
 import lightning
 import torch
 from lightning import Callback, LightningModule, Trainer
-from torchvision.utils import make_grid
 
 import lit_tasks
-from lit_tasks.core.images import channels_first, write_image
+from lit_tasks.core.images import write_grid
 from lit_tasks.core.module import TaskModule, steps_per_epoch
 from lit_tasks.core.run_folder import RunFolder
 
@@ -60,9 +59,7 @@ class Report(Callback):
         if trainer.is_global_zero and trainer.global_step == batch_idx == 0:
             data = trainer.datamodule  # type: ignore[attr-defined]
             pictures = data.pictures([column[:PICTURED_SAMPLES] for column in batch])
-            grid = make_grid([channels_first(picture) for picture in pictures], pad_value=128)
-            path = Path(trainer.default_root_dir) / "pictures" / "train_batch.png"
-            write_image(path, grid.permute(1, 2, 0).numpy())
+            write_grid(Path(trainer.default_root_dir) / "pictures" / "train_batch.png", pictures)
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.is_global_zero:

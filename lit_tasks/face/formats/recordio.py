@@ -15,7 +15,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import files_in, read_text, replacing
+from lit_tasks.core.files import files_in, read_json, replacing
 from lit_tasks.core.images import decode_image
 from lit_tasks.core.progress import tracked
 from lit_tasks.core.tables import read_numbers
@@ -69,8 +69,8 @@ def open_recordio(path: Path) -> Identities:
     names_file = path.with_name(f"{path.stem}.{NAMES_FILE}")
     if not names_file.exists():
         return found
+    names = read_json(names_file)
     try:
-        names = json.loads(read_text(names_file))
         return replace(found, names=[str(names[int(label)]) for label in found.names])
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"{names_file} does not name each label of {path}. Remove it.") from error

@@ -1,171 +1,133 @@
-"""COCO keypoint annotations, with any skeleton."""
+"""COCO keypoint annotations with any skeleton, and a detector's boxes for them."""
 
-import json
-import re
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.files import SPLIT_NAMES, PathList, read_text, split_folder, subfolders
-from lit_tasks.pose.metrics import AREA_PER_BOX
+from lit_tasks.core.errors import InputError
+from lit_tasks.core.files import read_json
+from lit_tasks.pose.annotations import AREA_PER_BOX, Annotations, Boxes, Poses, hulls
+from lit_tasks.pose.formats.photos import locate_photos
 
 
-@dataclass(frozen=True)
-class Annotations:
-    """The N labelled instances of one file, in source pixels.
-
-    Attributes:
-        names: The K keypoint names.
-        edges: Pairs of keypoint indices, from 0.
-        paths: The file's images.
-        sizes: Their height and width as the file states them, or 0.
-        images: ``[N]`` indices into ``paths``.
-        keypoints: ``[N, K, 2]`` x, y.
-        visible: ``[N, K]``, true where labelled, even if hidden.
-        boxes: ``[N, 4]`` x, y, width, height.
-        areas: ``[N]``.
-        ignored: Crowds and unlabelled instances, as the COCO evaluator takes them.
-    """
-
-    names: list[str]
-    edges: list[tuple[int, int]]
-    paths: PathList
-    sizes: np.ndarray
-    images: np.ndarray
-    keypoints: np.ndarray
-    visible: np.ndarray
-    boxes: np.ndarray
-    areas: np.ndarray
-    ignored: list[dict[str, Any]]
-
-
-def find_annotations(root: Path, split: str) -> Path | None:
-    """The JSON file in ``root`` or ``annotations/`` named for a split, or in the split's folder."""
-    folders = [root, *(f for f in subfolders(root) if f.name.lower() == "annotations")]
-    named = [
-        path
-        for folder in folders
-        for path in _json_files(folder)
-        if set(re.findall("[a-z]+", path.stem.lower())) & set(SPLIT_NAMES[split])
-        and not path.name.startswith("image_info")
-    ]
-    if not named and (folder := split_folder(root, split)):
-        named = _json_files(folder)
-    # COCO's own folder also has instances_ and captions_ files.
-    named = [path for path in named if "keypoints" in path.name.lower()] or named
-    if len(named) > 1:
-        raise InputError(
-            f"Several files could hold the {split} split: {some_of(named)}. "
-            f"Name one with data.{split}_annotations."
-        )
-    return named[0] if named else None
-
-
-def _json_files(folder: Path) -> list[Path]:
-    files = (path for path in folder.iterdir() if not path.name.startswith("."))
-    return sorted(path for path in files if path.suffix.lower() == ".json")
-
-
-def read_coco(path: Path, root: Path, images: str | None = None) -> Annotations:
-    """Read and check one file. ``images`` is the images' folder in ``root``, if it is known."""
-    try:
-        document = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: {error.msg}. Export it again.") from error
-    try:
-        return _read(document, path, root, images)
-    except (KeyError, TypeError, AttributeError) as error:
-        problem = f"a {error} field is missing" if isinstance(error, KeyError) else str(error)
-        raise InputError(f"{path} is not COCO keypoints JSON: {problem}. Export it so.") from error
-
-
-def _read(document: dict[str, Any], path: Path, root: Path, images: str | None) -> Annotations:
-    categories = [category for category in document["categories"] if category.get("keypoints")]
-    if len({tuple(category["keypoints"]) for category in categories}) != 1:
+def parse_coco(document: dict[str, Any], path: Path, folders: Sequence[Path]) -> Annotations:
+    """One file's content. Its images are in one of ``folders``; by default in the last."""
+    listed = document.get("categories") or []
+    categories = [category for category in listed if category.get("keypoints")]
+    labelled = bool(document.get("annotations"))
+    if labelled and len({tuple(category["keypoints"]) for category in categories}) != 1:
         raise InputError(
             f"{path} must have one skeleton: categories that list the same `keypoints` names. "
             f"Found {len(categories)} categories with keypoints."
         )
-    names = [str(name) for name in categories[0]["keypoints"]]
-    unposed = {c["id"] for c in document["categories"]} - {c["id"] for c in categories}
-    image_of = {image["id"]: index for index, image in enumerate(document["images"])}
-    if len(image_of) < len(document["images"]):
+    skeleton = categories[0] if categories else {"keypoints": []}
+    names = [str(name) for name in skeleton["keypoints"]]
+    ends = range(1, len(names) + 1)
+    edges = [(a - 1, b - 1) for a, b in skeleton.get("skeleton") or () if a in ends and b in ends]
+    image_ids, category_ids = (
+        [item["id"] for item in items] for items in (document["images"], categories)
+    )
+    if len(set(image_ids)) < len(image_ids):
         raise InputError(f"{path} gives two images the same id. Number them apart.")
 
-    instances, ignored = [], []
-    for annotation in document["annotations"]:
-        if annotation.get("category_id") in unposed and not annotation.get("keypoints"):
-            continue
-        where = f"{path}, annotation {annotation.get('id')}"
-        if annotation["image_id"] not in image_of:
-            raise InputError(f"{where}: image {annotation['image_id']} is not listed. Remove it.")
-        image = image_of[annotation["image_id"]]
-        points, box, area = _instance(annotation, len(names), where)
-        crowd = int(bool(annotation.get("iscrowd")))
-        if points[:, 2].any() and not crowd:
-            instances.append((image, points, box, area))
-        elif area:
-            labels = {"keypoints": points.ravel().tolist(), "num_keypoints": 0, "iscrowd": crowd}
-            ignored.append({"image_id": image, "bbox": box.tolist(), "area": area, **labels})
-    if not instances:
-        raise InputError(f"{path} has no annotation with a labelled keypoint. Label some.")
-
-    indices, points, boxes, areas = map(np.array, zip(*instances, strict=True))
-    files = [image["file_name"].replace("\\", "/") for image in document["images"]]
-    folder = root / images if images else _images_folder(path, root, files[indices[0]])
-    paths = PathList(folder, files)
-    if missing := [paths[index] for index in np.unique(indices) if not paths[index].is_file()]:
-        raise InputError(f"{path} names missing images: {some_of(missing, 3)}. Check data.images.")
-    sizes = np.array([[i.get("height") or 0, i.get("width") or 0] for i in document["images"]], int)
-    ends = range(1, len(names) + 1)
-    edges = [
-        (a - 1, b - 1) for a, b in categories[0].get("skeleton") or () if a in ends and b in ends
+    unposed = {category["id"] for category in listed} - set(category_ids)
+    annotations = [
+        annotation
+        for annotation in document.get("annotations") or ()
+        if annotation.get("keypoints") or annotation.get("category_id") not in unposed
     ]
-    return Annotations(
-        names,
-        edges,
-        paths,
-        sizes,
-        indices,
-        keypoints=points[..., :2],
-        visible=points[..., 2] > 0,
-        boxes=boxes,
-        areas=areas.astype(np.float32),
-        ignored=ignored,
+    poses = _poses(annotations, len(names), image_ids, category_ids, path)
+    sizes = np.array([[i.get("height") or 0, i.get("width") or 0] for i in document["images"]], int)
+    files = [image["file_name"] for image in document["images"]]
+    sample = poses.boxes.images[0] if len(poses.boxes) else 0
+    photos = locate_photos(files, sizes, sample, folders, folders[-1])
+    return Annotations(path, names, edges, photos, poses, image_ids, category_ids)
+
+
+def _poses(
+    annotations: list[dict[str, Any]],
+    count: int,
+    image_ids: list[Any],
+    category_ids: list[Any],
+    path: Path,
+) -> Poses:
+    image_of, category_of = _numbers(image_ids), _numbers(category_ids)
+    points = np.zeros((len(annotations), count, 3), np.float32)
+    xywh, areas = np.zeros((len(points), 4), np.float32), np.zeros(len(points), np.float32)
+    images, categories, crowds = np.zeros((3, len(points)), int)
+
+    def refusal(row: int, problem: str) -> InputError:
+        return InputError(f"{path}, annotation {annotations[row].get('id')}: {problem}")
+
+    for row, annotation in enumerate(annotations):
+        if annotation["image_id"] not in image_of:
+            raise refusal(row, f"image {annotation['image_id']} is not listed. Remove it.")
+        images[row], crowds[row] = image_of[annotation["image_id"]], annotation.get("iscrowd") or 0
+        categories[row] = category_of.get(annotation.get("category_id"), 0)
+        try:
+            if annotation.get("keypoints"):
+                points[row] = np.array(annotation["keypoints"], np.float32).reshape(count, 3)
+            xywh[row] = np.array(annotation.get("bbox") or [0] * 4, np.float32).reshape(4)
+            areas[row] = annotation.get("area") or 0
+        except ValueError as error:
+            expected = f"{3 * count} numbers in keypoints (x, y, v for each of {count} names)"
+            raise refusal(
+                row, f"expected {expected} and 4 in bbox. Correct or remove it."
+            ) from error
+
+    visible = points[..., 2] > 0
+    points[~visible] = 0
+    for row in np.flatnonzero(~np.isfinite(points.sum((1, 2)) + xywh.sum(1) + areas)).tolist():
+        raise refusal(row, "a number is null or not finite. Mark such a point with v=0.")
+    empty = (xywh[:, 2:].min(1) <= 0) & visible.any(1)
+    xywh[empty] = hulls(points[empty, :, :2], visible[empty])
+    areas = np.where(areas > 0, areas, AREA_PER_BOX * xywh[:, 2] * xywh[:, 3])
+    kept = visible.any(1) & (crowds == 0)
+    ignored = [
+        {
+            "image_id": int(images[row]),
+            "category_id": int(categories[row]),
+            "bbox": xywh[row].tolist(),
+            "area": float(areas[row]),
+            "keypoints": points[row].ravel().tolist(),
+            "num_keypoints": 0,
+            "iscrowd": int(crowds[row] != 0),
+        }
+        for row in np.flatnonzero(~kept & (areas > 0))
+    ]
+    boxes = Boxes(images, categories, xywh, np.ones(len(points), np.float32))[kept]
+    return Poses(boxes, points[kept, :, :2], visible[kept], areas[kept], ignored=ignored)
+
+
+def _numbers(ids: list[Any]) -> dict[Any, int]:
+    return {id_: number for number, id_ in enumerate(ids)}
+
+
+def read_detections(path: Path, labels: Annotations) -> Boxes:
+    """A detector's results: ``image_id``, ``category_id``, ``bbox`` and ``score`` for each box."""
+    image_of, category_of = _numbers(labels.image_ids), _numbers(labels.category_ids)
+    rows = []
+    for place, found in enumerate(read_json(path), start=1):
+        try:
+            left, top, width, height, score = map(float, (*found["bbox"], found["score"]))
+            image, category = found["image_id"], found.get("category_id", labels.category_ids[0])
+            if image not in image_of:
+                raise InputError(
+                    f"{path}, box {place}: {labels.path} has no image {image}. "
+                    "Use the boxes of this split."
+                )
+        except (KeyError, TypeError, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise InputError(f"{path}, box {place}: expected image_id, bbox and score.") from error
+        if category in category_of and min(width, height) > 0:
+            rows.append((image_of[image], category_of[category], left, top, width, height, score))
+    if not rows:
+        raise InputError(f"{path} has no box of category {labels.category_ids}. Use other boxes.")
+    table = np.array(rows)
+    images, categories = table[:, :2].astype(int).T
+    return Boxes(
+        images, categories, table[:, 2:6].astype(np.float32), table[:, 6].astype(np.float32)
     )
-
-
-def _instance(
-    annotation: dict[str, Any], count: int, where: str
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """Points ``[K, 3]``, a box and an area, the last two made up from the points if need be."""
-    try:
-        points = np.array(annotation.get("keypoints") or [0] * 3 * count, np.float32)
-        points = points.reshape(count, 3)
-        box = np.array(annotation.get("bbox") or [0] * 4, np.float32).reshape(4)
-        area = float(annotation.get("area") or 0)
-    except ValueError as error:
-        raise InputError(
-            f"{where}: expected {3 * count} numbers in keypoints (x, y, v for each of "
-            f"{count} names) and 4 in bbox. Correct or remove it."
-        ) from error
-    labelled = points[:, 2] > 0
-    points[~labelled] = 0
-    if not np.isfinite([*points.ravel(), *box, area]).all():
-        raise InputError(f"{where}: a number is null or not finite. Mark such a point with v=0.")
-    if box[2:].min() <= 0 and labelled.any():
-        low, high = points[labelled, :2].min(0), points[labelled, :2].max(0)
-        box = np.concatenate([low, (high - low).clip(min=1)])
-    return points, box, area if area > 0 else AREA_PER_BOX * float(box[2] * box[3])
-
-
-def _images_folder(path: Path, root: Path, sample: str) -> Path:
-    """The first usual place that holds ``sample``. Those of the split come first."""
-    split = path.stem.rpartition("_")[2]
-    candidates = [path.parent, root / "images" / split, root / split, root / "images", root]
-    if path.parent == root:
-        candidates = candidates[1:]
-    return next((folder for folder in candidates if (folder / sample).is_file()), root / "images")

@@ -1,0 +1,37 @@
+# HRNet's COCO recipe: W48
+model:
+  class_path: lit_tasks.pose.PoseEstimation
+  init_args:
+    net:
+      class_path: lit_tasks.pose.HRNet
+      init_args: {width: 48, pretrained: true}
+    codec:
+      class_path: lit_tasks.pose.HRNetCodec
+      init_args: {sigma: 2}
+    loss:
+      class_path: lit_tasks.pose.HeatmapMSE
+      init_args: {form: hrnet}
+    flip_test: true
+    lr: 0.001
+    optimizer:
+      class_path: torch.optim.Adam
+    schedule:
+      class_path: lit_tasks.core.Steps
+      init_args: {milestones: [170 epochs, 200 epochs]}
+    compile: true
+data:
+  class_path: lit_tasks.pose.PoseDataModule
+  init_args:
+    batch_size: 128
+    exif: stored
+    val_boxes: person_detection_results/COCO_val2017_detections_AP_H_56_person.json
+    image_size: [256, 192]
+    convention: hrnet
+    draws: clipped_normal
+    degrees: 90
+    zoom: 0.35
+    shift: 0
+    half_body: 0.3
+trainer:
+  max_epochs: 210
+  check_val_every_n_epoch: 10

@@ -1,0 +1,74 @@
+"""A cache of each person cut from their photo, so that training decodes only what it can use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lit_tasks.core.cache import cached_folder, digest, files_digest, mapped_array
+from lit_tasks.core.images import decode_image, encode_image, resize
+from lit_tasks.core.progress import in_parallel
+from lit_tasks.pose.formats.photos import Photos
+
+# A cutout's place in the file, and the source x, y of its first pixel and of a step to the next.
+CUTOUT = np.dtype([("start", "i8"), ("length", "i8"), ("origin", "f8", 2), ("step", "f8", 2)])
+
+
+@dataclass(frozen=True)
+class Cutouts:
+    path: Path
+    index: np.ndarray
+
+    def read(self, row: int, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cutout, and ``matrix`` changed to start from its pixels and not the photo's."""
+        start, length, origin, step = self.index[row]
+        with self.path.open("rb") as file:
+            file.seek(start)
+            image = decode_image(file.read(length), self.path)
+        return image, np.column_stack([matrix[:, :2] * step, matrix[:, :2] @ origin + matrix[:, 2]])
+
+
+def cut_out(
+    photos: Photos, images: np.ndarray, reach: Callable[[int], tuple[np.ndarray, float]], key: str
+) -> Cutouts:
+    """Build the cache, unless it is there.
+
+    Args:
+        photos: The image files.
+        images: Each person's image number.
+        reach: The corners of what a person's crops can show, and their greatest scale.
+        key: Changes whenever ``reach`` does.
+    """
+    order = np.argsort(images, kind="stable")
+    numbers, starts = np.unique(images[order], return_index=True)
+    by_photo = np.split(order, starts[1:])
+
+    def cut_photo(rows: np.ndarray) -> list[tuple[int, bytes, np.ndarray, np.ndarray]]:
+        photo = photos.read(images[rows[0]])
+        return [(row, *_cut(photo, *reach(row))) for row in rows]
+
+    def build(folder: Path) -> None:
+        index = np.zeros(len(images), CUTOUT)
+        with (folder / "cutouts").open("wb") as file:
+            for cutouts in in_parallel(cut_photo, by_photo, "Cutting out"):
+                for row, encoded, origin, step in cutouts:
+                    index[row] = file.tell(), len(encoded), origin, step
+                    file.write(encoded)
+        np.save(folder / "index", index)
+
+    sources = np.array([f"{key} {files_digest(photos.paths[n] for n in numbers)}"])
+    folder = cached_folder(f"cutouts-1-{digest(sources, images, photos.upright)}", build)
+    return Cutouts(folder / "cutouts", mapped_array(folder / "index.npy"))
+
+
+def _cut(
+    photo: np.ndarray, corners: np.ndarray, scale: float
+) -> tuple[bytes, np.ndarray, np.ndarray]:
+    sides = np.array(photo.shape[1::-1])
+    first = np.floor(corners[0]).astype(int).clip(0, sides - 1)
+    end = np.ceil(corners[1]).astype(int).clip(first + 1, sides)
+    width, height = np.ceil((end - first) * min(1, scale)).astype(int).tolist()
+    cutout = resize(photo[first[1] : end[1], first[0] : end[0]], (height, width))
+    step = (end - first) / (width, height)
+    return encode_image(cutout, ".jpg"), first + (step - 1) / 2, step

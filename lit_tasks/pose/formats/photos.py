@@ -1,0 +1,103 @@
+"""The photos that labels refer to: where they are, and which way up they were labelled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.files import PathList, read_bytes
+from lit_tasks.core.images import decode_image
+from lit_tasks.core.progress import tracked
+
+Exif = Literal["auto", "upright", "stored"]
+SIDEWAYS = (5, 6, 7, 8)
+TURNED = (2, 3, 4, *SIDEWAYS)
+
+
+@dataclass(frozen=True)
+class Photos:
+    """Image files.
+
+    Attributes:
+        sizes: ``[N, 2]`` height and width as they were labelled, or 0 until that is known.
+        upright: ``[N]``, whether each is turned by its EXIF tag.
+    """
+
+    paths: PathList
+    sizes: np.ndarray
+    upright: np.ndarray
+
+    def read(self, number: int) -> np.ndarray:
+        path = self.paths[number]
+        return decode_image(read_bytes(path), path, upright=bool(self.upright[number]))
+
+    def checked(self, numbers: np.ndarray, exif: Exif, source: Path) -> "Photos":
+        """Read the headers of some, and settle which way up ``source`` labelled them."""
+        numbers = np.unique(numbers)
+        if missing := [path for n in numbers if not (path := self.paths[n]).is_file()]:
+            raise InputError(
+                f"{source} names missing images: {some_of(missing, 3)}. Check data.images."
+            )
+        headers = np.array([_header(self.paths[n]) for n in tracked(numbers, "Checking images")])
+        stored, tags, stated = headers[:, :2], headers[:, 2], self.sizes[numbers]
+        turned = np.where(np.isin(tags, SIDEWAYS)[:, None], stored[:, ::-1], stored)
+        fits_stored, fits_turned = (
+            (stated == size).all(1) | ~stated.all(1) for size in (stored, turned)
+        )
+        upright = np.full(len(numbers), exif != "stored")
+        if exif == "auto":
+            # Sizes tell only for a sideways photo. The others follow those, if those agree.
+            told = fits_stored != fits_turned
+            unclear, ways = (
+                np.isin(tags, TURNED) & fits_stored & fits_turned,
+                set(fits_turned[told]),
+            )
+            if unclear.any() and len(ways) != 1:
+                photos = some_of((self.paths[n] for n in numbers[unclear]), 3)
+                raise InputError(
+                    f"{photos}: an EXIF tag turns the photo, and {source} does not show which way "
+                    "up it was labelled. Set data.exif to upright if it was labelled as viewers "
+                    "show it, or else to stored."
+                )
+            upright = np.where(told, fits_turned, True in ways)
+        sizes, all_upright = self.sizes.copy(), self.upright.copy()
+        sizes[numbers], all_upright[numbers] = np.where(upright[:, None], turned, stored), upright
+        for n in numbers[~np.where(upright, fits_turned, fits_stored)]:
+            raise InputError(
+                f"{self.paths[n]} is {tuple(sizes[n].tolist())} pixels (height, width), but "
+                f"{source} labels it at {tuple(self.sizes[n].tolist())}, so the labels would be "
+                "misplaced. Restore the image that was labelled, with its size and EXIF rotation."
+            )
+        return replace(self, sizes=sizes, upright=all_upright)
+
+
+def _header(path: Path) -> tuple[int, int, int]:
+    """The stored height and width, and the EXIF orientation."""
+    try:
+        with Image.open(path) as image:
+            # The base method, since a PNG's own decodes the whole image to look for a late tag.
+            tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+            return image.height, image.width, tag if tag in TURNED else 1
+    except (OSError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path} is damaged or is not an image. Replace or remove it.") from error
+
+
+def locate_photos(
+    names: Sequence[str], sizes: np.ndarray, sample: int, folders: Sequence[Path], fallback: Path
+) -> Photos:
+    """The photos in the first of ``folders`` that has ``names[sample]``, or else its last part.
+
+    Labelling tools often export the paths of their own machine.
+    """
+    names = [name.replace("\\", "/") for name in names]
+    paths = PathList(fallback, names)
+    bare = [PurePosixPath(name).name for name in names]
+    for tried in (names, bare) if len(set(bare)) == len(set(names)) else (names,):
+        if folder := next((f for f in folders if (f / tried[sample]).is_file()), None):
+            paths = PathList(folder, tried)
+            break
+    return Photos(paths, sizes, np.ones(len(names), bool))

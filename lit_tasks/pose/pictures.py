@@ -1,0 +1,80 @@
+"""Skeletons and heatmaps drawn over crops."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from torch import Tensor
+
+from lit_tasks.core.images import displayable, resize, write_grid
+
+Edges = Sequence[Sequence[int]]
+WHITE, GREEN = (255, 255, 255), (40, 255, 40)
+SHOWN_POSES, SHOWN_HEATMAPS = 16, 4
+POSE_HEIGHT, HEATMAP_HEIGHT = 256, 128
+
+
+def draw_skeleton(
+    picture: np.ndarray,
+    points: np.ndarray,
+    shown: np.ndarray,
+    edges: Edges,
+    colour: tuple[int, int, int] | None = None,
+) -> None:
+    """Draw in one colour, or by default with white lines and a colour for each keypoint."""
+    hues = np.linspace(0, 255, len(points)).astype(np.uint8)
+    colours = cv2.applyColorMap(hues, cv2.COLORMAP_RAINBOW).reshape(-1, 3).tolist()
+    places = np.nan_to_num(points).clip(-1e4, 1e4).round().astype(int).tolist()
+    for a, b in edges:
+        if shown[a] and shown[b]:
+            cv2.line(picture, places[a], places[b], colour or WHITE, 1, cv2.LINE_AA)
+    radius = max(2, len(picture) // 80)
+    for index in np.flatnonzero(shown):
+        paint, thickness = (colour, 1) if colour else (colours[index], cv2.FILLED)
+        cv2.circle(picture, places[index], radius, paint, thickness, cv2.LINE_AA)
+
+
+class Scored(NamedTuple):
+    """A few scored crops, with points in crop pixels."""
+
+    crops: Tensor
+    keypoints: Tensor
+    visible: Tensor
+    heatmaps: Tensor
+    points: Tensor
+
+    def write_poses(self, path: Path, edges: Edges) -> None:
+        """The labels in green, under the predictions."""
+        pictures, scale = _pictures(self.crops, POSE_HEIGHT)
+        keypoints, points = (
+            (xy.cpu().numpy() + 0.5) * scale - 0.5 for xy in (self.keypoints, self.points)
+        )
+        for picture, truth, shown, found in zip(
+            pictures, keypoints, self.visible.cpu().numpy(), points, strict=True
+        ):
+            draw_skeleton(picture, truth, shown, edges, GREEN)
+            draw_skeleton(picture, found, np.ones_like(shown), edges)
+        write_grid(path, pictures, columns=8)
+
+    def write_heatmaps(self, path: Path, names: Sequence[str]) -> None:
+        """A row of each keypoint's map for each of the first crops."""
+        tiles, maps = (
+            [],
+            (self.heatmaps.float().nan_to_num().clamp(0, 1) * 255).byte().cpu().numpy(),
+        )
+        for picture, own in zip(
+            _pictures(self.crops[:SHOWN_HEATMAPS], HEATMAP_HEIGHT)[0], maps, strict=False
+        ):
+            for name, heatmap in zip(names, own, strict=True):
+                heat = cv2.applyColorMap(resize(heatmap, picture.shape[:2]), cv2.COLORMAP_INFERNO)
+                tile = cv2.addWeighted(picture, 0.4, cv2.cvtColor(heat, cv2.COLOR_BGR2RGB), 0.8, 0)
+                tiles.append(cv2.putText(tile, name, (2, 11), cv2.FONT_HERSHEY_PLAIN, 0.8, WHITE))
+        write_grid(path, tiles, columns=min(len(names), 24))
+
+
+def _pictures(crops: Tensor, height: int) -> tuple[list[np.ndarray], float]:
+    scale = height / crops.shape[2]
+    size = height, round(crops.shape[3] * scale)
+    return [resize(picture, size) for picture in displayable(crops)], scale
