@@ -7,10 +7,10 @@ import tempfile
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks import face, pose
+from benchmarks import face, gait, pose
 from benchmarks.harness import measure
 
-CASES = [*face.CASES, *pose.CASES]
+CASES = [*face.CASES, *pose.CASES, *gait.CASES]
 
 
 def describe(row):

@@ -42,10 +42,15 @@ def main(args: Sequence[str] | None = None) -> None:
 def _prepare(args: list[str]) -> None:
     from jsonargparse import auto_cli
 
-    from lit_tasks import face
+    from lit_tasks import face, gait
     from lit_tasks.core.console import command_output
 
-    conversions = {"pack": face.pack_faces, "pairs": face.make_pair_list, "bin": face.make_pair_bin}
+    conversions = {
+        "pack": face.pack_faces,
+        "pairs": face.make_pair_list,
+        "bin": face.make_pair_bin,
+        "silhouettes": gait.pack_silhouettes,
+    }
     with command_output():
         auto_cli(conversions, args, as_positional=False, prog="lit-tasks prepare")  # type: ignore[arg-type]
 
@@ -59,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command, summary in TRAINER_COMMANDS.items():
         commands.add_parser(command, help=summary)
-    commands.add_parser("prepare", help="convert data: pack faces, make pairs")
+    commands.add_parser("prepare", help="convert data: pack faces, make pairs, align silhouettes")
     configs = commands.add_parser("configs", help="list the shipped configs, or print one")
     configs.add_argument("name", nargs="?", help="such as configs/face/demo.yaml")
     return parser

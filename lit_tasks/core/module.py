@@ -95,6 +95,10 @@ class TaskModule(Rebuildable, LightningModule):
     def write_reports(self, folder: Path, split: str) -> None:
         """Save pictures and results of the scoring pass that has just ended, in a run's folder."""
 
+    def adopt(self, weights: dict[str, Any]) -> dict[str, Any]:
+        """Another program's state dict, under our names if they differ."""
+        return weights
+
     def own_share(self, weights: dict[str, Any]) -> dict[str, Any]:
         """The part of a whole state dict that this rank holds."""
         return weights
@@ -304,4 +308,6 @@ def _in_fastest_layout(net: nn.Module) -> nn.Module:
         for layer in net.modules():
             if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
                 layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            elif isinstance(layer, nn.Conv3d):
+                layer.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
     return net

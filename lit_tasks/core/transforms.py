@@ -58,20 +58,29 @@ class RandomShift(nn.Module):
 
 
 class RandomAffine(nn.Module):
-    """Rotate about the centre, zoom and shift, in one bilinear warp that repeats the border.
+    """Rotate about the centre, zoom, shear and shift, in one bilinear warp.
 
     Args:
         degrees: The greatest rotation either way.
         zoom: The greatest change of size, as a fraction.
         shift: The greatest shift, as a fraction of each side.
         probability: The share of samples that are warped.
+        shear: The greatest sideways slant, as a fraction of the height.
+        black_border: Whether what comes in from outside is black, and not the border repeated.
     """
 
     def __init__(
-        self, degrees: float = 10.0, zoom: float = 0.0, shift: float = 0.0, probability: float = 1.0
+        self,
+        degrees: float = 10.0,
+        zoom: float = 0.0,
+        shift: float = 0.0,
+        probability: float = 1.0,
+        shear: float = 0.0,
+        black_border: bool = False,
     ) -> None:
         super().__init__()
         self.degrees, self.zoom, self.shift, self.probability = degrees, zoom, shift, probability
+        self.shear, self.padding_mode = shear, "zeros" if black_border else "border"
 
     def forward(self, pixels: Tensor) -> Tensor:
         aspect = pixels.shape[-2] / pixels.shape[-1]
@@ -81,8 +90,10 @@ class RandomAffine(nn.Module):
         # The grid spans -1..1 on both axes, so shifts double and rotation needs the aspect.
         x, y = (uniform(pixels, -2 * self.shift, 2 * self.shift) for _ in range(2))
         matrices = torch.cat([cos, -sin * aspect, x, sin / aspect, cos, y], dim=1).view(-1, 2, 3)
+        if self.shear:
+            matrices[:, 0, 1] += uniform(pixels, -self.shear, self.shear).flatten() * aspect
         grid = F.affine_grid(matrices, list(pixels.shape), align_corners=False)
-        warped = F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
+        warped = F.grid_sample(pixels, grid, padding_mode=self.padding_mode, align_corners=False)
         return sometimes(self.probability, warped, pixels)
 
 

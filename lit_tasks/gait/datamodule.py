@@ -6,37 +6,54 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from lit_tasks.core.cache import digest
 from lit_tasks.core.datamodule import TaskDataModule
-from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.files import natural_order
+from lit_tasks.core.errors import InputError
 from lit_tasks.core.images import displayable
 from lit_tasks.gait import demo
-from lit_tasks.gait.formats.silhouettes import Sequences, read_silhouettes
+from lit_tasks.gait.formats.tree import Sequences
+from lit_tasks.gait.layout import Partition, open_sequences
+from lit_tasks.gait.protocols import arrange, by_gallery_types, read_protocol
 from lit_tasks.gait.samples import Clips, pad_clips
 from lit_tasks.gait.sampling import SubjectSampler
+from lit_tasks.gait.transforms import FrameChoice
 
 PICTURED_FRAMES = 4
 
 
 class GaitDataModule(TaskDataModule):
-    """Raw silhouettes, as P x K batches ``(clips [B, T, H, W], labels [B])``.
+    """Silhouettes, as P x K batches ``(clips [B, T, H, W], labels [B])``.
+
+    Where clips differ in length they are padded, and ``lengths [B]`` follows, on the CPU.
 
     Args:
-        root: A folder of <subject>/<type>/<view>/*.png.
+        root: A folder of <subject>/<type>/<view>/ with images or OpenGait's .pkl files in each,
+            or a store made by lit-tasks prepare.
         val_subjects: The subjects kept out of training for validation: how many of the last in
             name order, or their names. By default the last quarter.
-        gallery_types: The types that form the gallery; the others are probes. By default the
-            first half in name order.
+        gallery_types: Without a protocol, the types that form the gallery; the others are probes.
+            By default the first half in name order.
         frame_size: The height of an aligned frame. Its width is 44/64 of that.
-        frames: The frames of a training clip, drawn in no order. Scoring uses all.
+        frames: The frames of a training clip: a number, the least and most to draw it from, or
+            null for all. Scoring uses all.
         sequences_per_subject: K. P is batch_size over K.
         augmentations: Applied in turn to each training batch on the device, one draw per clip.
         batch_size: The global training batch, split over the ranks.
         eval_batch_size: The batch of each device when scoring.
         num_workers: Loader processes per device; by default none on a CPU, else up to 12.
+        ordered: Whether a training clip is a stretch of its sequence, and not frames in no order.
+        skipped_frames: How many frames longer that stretch is than the clip taken from it.
+        max_frames: Where all frames are used, the most to take from the start.
+        partition: OpenGait's JSON of TRAIN_SET and TEST_SET, in place of val_subjects.
+        protocol: How validation is scored: casia_b, oumvlp, gait3d, grew, ccpg, sustech1k or
+            another shipped name, or a YAML file.
+        modality: Which of several .pkl files in a folder to use, in name order from 0.
+        test_root: Another data set for test. By default test scores the validation subjects.
+        test_partition: The JSON whose TEST_SET is scored there; by default all its subjects are.
+        test_protocol: How test is scored; by default as validation is.
     """
 
     demo_name = demo.NAME
@@ -49,19 +66,33 @@ class GaitDataModule(TaskDataModule):
         val_subjects: int | list[str] | None = None,
         gallery_types: list[str] | None = None,
         frame_size: int = 64,
-        frames: int = 30,
+        frames: int | tuple[int, int] | None = 30,
         sequences_per_subject: int = 4,
         augmentations: Sequence[nn.Module] = (),
         batch_size: int = 32,
         eval_batch_size: int = 8,
         num_workers: int | None = None,
+        ordered: bool = False,
+        skipped_frames: int = 0,
+        max_frames: int | None = None,
+        partition: str | None = None,
+        protocol: str | None = None,
+        modality: int | None = None,
+        test_root: str | None = None,
+        test_partition: str | None = None,
+        test_protocol: str | None = None,
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
         if isinstance(val_subjects, int) and val_subjects < 0:
             raise InputError(f"data.val_subjects is {val_subjects}. Give a count from 0, or names.")
         self.val_subjects, self.gallery_types = val_subjects, gallery_types
-        self.frame_size, self.frames = frame_size, frames
+        self.frame_size, self.modality = frame_size, modality
+        self.choice = FrameChoice(frames, ordered, skipped_frames, max_frames)
         self.sequences_per_subject = sequences_per_subject
+        self.partition, self.test_root, self.test_partition = partition, test_root, test_partition
+        self.has_test = bool(test_root or test_partition or test_protocol)
+        named = {"val": protocol, "test": test_protocol or protocol}
+        self.protocols = {split: read_protocol(name) for split, name in named.items() if name}
 
     @property
     def num_classes(self) -> int:
@@ -69,16 +100,17 @@ class GaitDataModule(TaskDataModule):
 
     @property
     def names(self) -> list[str]:
-        if len(self._subjects["train"]) < 2:
+        if len(self._subjects.train) < 2:
             raise InputError(
                 f"Training needs two subjects in {self.folder} beside the "
-                f"{len(self._subjects['val'])} for validation. Lower data.val_subjects."
+                f"{len(self._subjects.scored)} for validation. "
+                + ("Check data.partition." if self.partition else "Lower data.val_subjects.")
             )
-        return self._subjects["train"]
+        return self._subjects.train
 
     @property
     def fingerprint(self) -> str:
-        keys = np.strings.encode(self._sequences.keys, errors="backslashreplace")
+        keys = np.strings.encode(np.asarray(self._sequences.keys), errors="backslashreplace")
         return digest(keys, self._sequences.lengths)
 
     @property
@@ -86,50 +118,73 @@ class GaitDataModule(TaskDataModule):
         return {"frame_size": self.frame_size}
 
     def read_split(self, split: str) -> Clips | None:
-        names = self.names if split == "train" else self._subjects.get(split)
-        if not names:
+        if split == "train":
+            return Clips(self._sequences, *_rows_of(self._sequences, self.names), self.choice)
+        if split == "test" and not self.has_test:
             return None
-        label_of = {name: label for label, name in enumerate(names)}
-        rows = np.flatnonzero([name in label_of for name in self._sequences.keys[:, 0]])
-        subjects, types, views = self._sequences.keys[rows].T
-        labels = np.array([label_of[name] for name in subjects])
-        in_gallery = self._in_gallery(types) if split == "val" else np.zeros(len(rows), bool)
-        view_numbers = np.unique(views, return_inverse=True)[1]
-        return Clips(self._sequences, rows, labels, view_numbers, in_gallery, self.frames)
+        sequences, subjects = (
+            self._test_data() if split == "test" else (self._sequences, self._subjects)
+        )
+        if not subjects.scored:
+            return None
+        rows, labels = _rows_of(sequences, subjects.scored)
+        keys = np.asarray(sequences.keys[rows])
+        protocol = self.protocols.get(split) or by_gallery_types(keys[:, 1], self.gallery_types)
+        trial, used = arrange(protocol, keys, subjects.probes)
+        return Clips(sequences, rows[used], labels[used], self.choice, trial)
 
     def train_sampler(self, world_size: int, rank: int) -> SubjectSampler:
         clips: Any = self.split("train")
         shape = self.sequences_per_subject, self.batch_size
         return SubjectSampler(clips.labels, *shape, self.seed, world_size, rank)
 
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        # A net plans its work from the lengths, which it could not read back without waiting.
+        moved = list(super().transfer_batch_to_device(batch, device, dataloader_idx))
+        moved[2:3] = batch[2:3]
+        return moved
+
     def pictures(self, batch: Any) -> list[np.ndarray]:
         return [np.hstack(displayable(clip[:PICTURED_FRAMES, None])) for clip in batch[0]]
 
     @cached_property
     def _sequences(self) -> Sequences:
-        return read_silhouettes(self.folder, self.frame_size)
+        return open_sequences(self.folder, self.frame_size, self.modality)
 
     @cached_property
-    def _subjects(self) -> dict[str, list[str]]:
-        everyone = list(dict.fromkeys(self._sequences.keys[:, 0].tolist()))
-        wanted = len(everyone) // 4 if self.val_subjects is None else self.val_subjects
-        held = set(everyone[::-1][:wanted] if isinstance(wanted, int) else wanted)
-        if unknown := sorted(held - set(everyone)):
-            raise InputError(
-                f"data.val_subjects names {some_of(unknown)}, not found in {self.folder}. "
-                "Use the folders' names, in quotes if they are numbers."
-            )
-        return {
-            "train": [name for name in everyone if name not in held],
-            "val": [name for name in everyone if name in held],
-        }
+    def _subjects(self) -> Partition:
+        if self.partition:
+            return _read_partition(self.partition, self.folder, self._sequences)
+        return Partition.hold_out(self.val_subjects, _everyone(self._sequences))
 
-    def _in_gallery(self, types: np.ndarray) -> np.ndarray:
-        present = sorted(set(types.tolist()), key=natural_order)
-        gallery = self.gallery_types or present[: len(present) // 2]
-        if not gallery or not set(gallery) < set(present):
-            raise InputError(
-                f"The validation subjects in {self.folder} have the types {some_of(present, 12)}. "
-                f"data.gallery_types ({some_of(gallery)}) must be some of them, and leave probes."
-            )
-        return np.isin(types, gallery)
+    def _test_data(self) -> tuple[Sequences, Partition]:
+        root = Path(self.test_root).expanduser() if self.test_root else self.folder
+        sequences = (
+            open_sequences(root, self.frame_size, self.modality)
+            if self.test_root
+            else self._sequences
+        )
+        if self.test_partition:
+            return sequences, _read_partition(self.test_partition, root, sequences)
+        return sequences, Partition([], _everyone(sequences)) if self.test_root else self._subjects
+
+
+def _everyone(sequences: Sequences) -> list[str]:
+    return list(dict.fromkeys(sequences.keys[:, 0].tolist()))
+
+
+def _read_partition(name: str, root: Path, sequences: Sequences) -> Partition:
+    """The file is looked for in the data's folder, and then in the working one."""
+    path = Path(name).expanduser()
+    return Partition.read(
+        path if path.exists() and not (root / path).exists() else root / path, _everyone(sequences)
+    )
+
+
+def _rows_of(sequences: Sequences, subjects: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of some subjects' sequences, and each one's place in ``subjects``."""
+    label_of = {name: label for label, name in enumerate(subjects)}
+    labels = np.array([label_of.get(name, -1) for name in sequences.keys[:, 0].tolist()])
+    return np.flatnonzero(labels >= 0), labels[labels >= 0]

@@ -1,19 +1,16 @@
 """The losses of GaitBase (Fan et al., 2023), each taken part by part."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from lit_tasks.core.errors import InputError
 
-
-def part_distances(first: Tensor, second: Tensor) -> Tensor:
-    """Euclidean distances ``[parts, N, M]`` between ``[N, parts, D]`` and ``[M, parts, D]``."""
-    with torch.autocast(first.device.type, enabled=False):
-        a, b = first.transpose(0, 1), second.transpose(0, 1)
-        norms = a.square().sum(2)[:, :, None] + b.square().sum(2)[:, None, :]
-        # The floor gives a zero distance a zero gradient, where the root's is infinite.
-        return torch.baddbmm(norms, a, b.mT, alpha=-2).clamp(min=1e-12).sqrt()
+# Parts go through in groups whose distances stay in a CPU's cache, or keep an accelerator busy.
+DISTANCES_AT_ONCE = {"cpu": 2**19, "other": 2**25}
 
 
 def batch_all_triplet(embeddings: Tensor, labels: Tensor, margin: float = 0.2) -> Tensor:
@@ -26,17 +23,70 @@ def batch_all_triplet(embeddings: Tensor, labels: Tensor, margin: float = 0.2) -
         labels: ``[N]``.
         margin: In units of Euclidean distance.
     """
-    same = labels[:, None] == labels
-    itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
-    distances = part_distances(embeddings, embeddings).masked_fill(itself, 0)
-    # With an anchor's negatives sorted, those nearer than d(a, p) + margin are a prefix. So a
-    # running sum gives each pair's total in N^2 memory, where listing the triples takes N^3.
-    negatives = distances.masked_fill(same, torch.inf).sort().values
-    reach = distances + margin
-    counts = torch.searchsorted(negatives.detach(), reach.detach()) * same
-    nearer = F.pad(negatives.nan_to_num(posinf=0).cumsum(2), (1, 0)).gather(2, counts)
-    totals = (counts * reach - nearer).sum((1, 2))
-    return (totals / counts.sum((1, 2)).clamp(min=1)).mean()
+    return _BatchAllTriplet.apply(embeddings, labels[:, None] == labels, margin)
+
+
+class _BatchAllTriplet(torch.autograd.Function):
+    """The loss is linear in the distances, with counts of triples as their factors.
+
+    So forward has the gradient at hand, and nothing of size N x N need be kept.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, embeddings: Tensor, same: Tensor, margin: float) -> Tensor:
+        parts = embeddings.transpose(0, 1).to(torch.promote_types(embeddings.dtype, torch.float32))
+        at_once = DISTANCES_AT_ONCE["cpu" if same.is_cpu else "other"] // same.numel()
+        # The most clips of a subject. An accelerator would have to be waited for to learn it.
+        most = int(same.sum(1).max()) if same.is_cpu else len(same)
+        with torch.autocast(embeddings.device.type, enabled=False):
+            results = [
+                _triplet_terms(some, same, most, margin) for some in parts.split(max(1, at_once))
+            ]
+        losses, gradients = (torch.cat(column) for column in zip(*results, strict=True))
+        ctx.save_for_backward(gradients.transpose(0, 1))
+        return losses.mean()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, loss_grad: Tensor) -> tuple[Tensor, None, None]:
+        (gradients,) = ctx.saved_tensors
+        return gradients * (loss_grad / gradients.shape[1]), None, None
+
+
+def _triplet_terms(points: Tensor, same: Tensor, most: int, margin: float) -> tuple[Tensor, Tensor]:
+    """The loss ``[parts]`` of points ``[parts, N, D]``, and its gradient."""
+    # Centring spares the squares below from cancelling.
+    points = points - points.mean(1, keepdim=True)
+    squares = points.square().sum(2, keepdim=True)
+    distances = (squares + squares.mT).baddbmm_(points, points.mT, alpha=-2).clamp_(min=0).sqrt_()
+    distances.diagonal(dim1=1, dim2=2).zero_()
+    reach, positives = (distances + margin).masked_fill_(~same, -torch.inf).topk(most)
+    # With an anchor's reaches in falling order, those beyond a negative are the first so many.
+    beyond = torch.searchsorted(-reach, -distances).masked_fill_(same, 0)
+    tally = (
+        torch.zeros_like(reach[..., :1])
+        .repeat(1, 1, most + 1)
+        .scatter_add_(2, beyond, torch.ones_like(distances))
+    )
+    within = tally.flip(2).cumsum(2).flip(2)[..., 1:]
+    triples = within.sum((1, 2), keepdim=True)
+    factors = (
+        beyond.to(points.dtype).neg_().scatter_add_(2, positives, within).div_(triples.clamp(min=1))
+    )
+    losses = (factors * distances).sum((1, 2)) + margin * (triples.flatten() > 0)
+    # A zero distance has no direction, and gets no gradient.
+    pulls = factors.div_(distances).masked_fill_(distances < 1e-6, 0)
+    pulls = pulls + pulls.mT
+    return losses, (pulls.sum(2, keepdim=True) * points).baddbmm_(pulls, points, alpha=-1)
+
+
+@torch.no_grad()
+def nearest_neighbour_accuracy(embeddings: Tensor, labels: Tensor) -> Tensor:
+    """The share of clips whose nearest other clip, over all parts at once, is of their subject."""
+    flat = embeddings.flatten(1).float()
+    with torch.autocast(flat.device.type, enabled=False):
+        distances = flat.square().sum(1) - 2 * flat @ flat.T
+    return (labels[distances.fill_diagonal_(torch.inf).argmin(1)] == labels).float().mean()
 
 
 class PartClassifier(nn.Module):
@@ -48,6 +98,7 @@ class PartClassifier(nn.Module):
         num_classes: The number of subjects.
         scale: Multiplies the cosines.
         label_smoothing: The share of each target that is spread over all subjects.
+        neck: If false, there is no norm, and the logits are plain products, as in GaitGL.
     """
 
     def __init__(
@@ -57,9 +108,10 @@ class PartClassifier(nn.Module):
         num_classes: int,
         scale: float = 16.0,
         label_smoothing: float = 0.1,
+        neck: bool = True,
     ) -> None:
         super().__init__()
-        self.norm = nn.BatchNorm1d(parts * size)
+        self.norm = nn.BatchNorm1d(parts * size) if neck else None
         self.centres = nn.Parameter(nn.init.xavier_uniform_(torch.empty(parts, size, num_classes)))
         self.scale, self.label_smoothing = scale, label_smoothing
 
@@ -70,9 +122,14 @@ class PartClassifier(nn.Module):
                 f"The net gives embeddings of shape {tuple(embeddings.shape[1:])}, but "
                 f"embedding_shape is {tuple(self.centres.shape[:2])}. Set it to match."
             )
-        normed = F.normalize(self.norm(embeddings.flatten(1)).view(embeddings.shape), dim=2)
-        cosines = torch.einsum("bpd,pdc->bpc", normed, F.normalize(self.centres, dim=1))
-        logits = self.scale * cosines.flatten(0, 1).float()
+        centres: Tensor = self.centres
+        if self.norm is not None:
+            normed = self.norm(embeddings.flatten(1)).view(embeddings.shape)
+            embeddings, centres = (
+                self.scale * F.normalize(normed, dim=2),
+                F.normalize(centres, dim=1),
+            )
+        logits = torch.einsum("bpd,pdc->bpc", embeddings, centres).flatten(0, 1).float()
         targets = labels.repeat_interleave(embeddings.shape[1])
         loss = F.cross_entropy(logits, targets, label_smoothing=self.label_smoothing)
         return loss, (logits.argmax(1) == targets).float().mean()

@@ -1,68 +1,171 @@
 """Gait retrieval scores."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from lit_tasks.core.metrics import CollectingMetric
-from lit_tasks.gait.losses import part_distances
+from lit_tasks.gait.distances import Distance, distance_rows
+from lit_tasks.gait.protocols import Protocol, Trial
+from lit_tasks.gait.ranking import NO_MATE, first_mate_ranks, precisions
+from lit_tasks.gait.reranking import Reranking
 
-MAX_DISTANCES_AT_ONCE = 2**24
+Scores = dict[str, float]
+Chunks = Iterator[tuple[Tensor, Tensor]]
 
 
-class GaitRank1(CollectingMetric):
-    """The share of probes whose nearest gallery sequence is of the same subject.
+class GaitRetrieval(CollectingMetric):
+    """Rank-k, mAP and mINP under a protocol.
 
-    Distance is the mean over parts of the Euclidean distance. With several views, each probe view
-    is matched against each gallery view alone: ``rank1`` is the mean over pairs of different
-    views, and ``rank1_same_view`` that over the rest. A probe with no mate is a miss.
+    With several conditions, each one's scores are named ``<condition>/<score>``.
+
+    Args:
+        trial: The protocol and the sequences' roles. Without it, each sequence is a probe against
+            all the others.
+        distance: Between two embeddings, the mean over their parts of this.
+        reranking: How to re-rank, if at all.
+
+    Attributes:
+        matrices: After ``compute``, rank-1 ``[probe view, gallery view]`` by condition.
+        submission: And for a submission, each probe's row and its nearest gallery rows.
     """
 
-    def __init__(self) -> None:
-        super().__init__("embeddings", "labels", "views", "in_gallery")
-
-    def update(
+    def __init__(
         self,
-        embeddings: Tensor,
-        labels: Tensor,
-        views: Tensor | None = None,
-        in_gallery: Tensor | None = None,
+        trial: Trial | None = None,
+        distance: Distance = "euclidean",
+        reranking: Reranking | None = None,
     ) -> None:
-        """Add a batch of sequences.
+        super().__init__("embeddings", "labels", "rows")
+        self.trial, self.distance, self.reranking = trial, distance, reranking
+        self.protocol = trial.protocol if trial else Protocol({}, gallery="one")
+        self.matrices: dict[str, np.ndarray] = {}
+        self.submission: list[list[int]] = []
 
-        Args:
-            embeddings: ``[B, parts, D]``.
-            labels: ``[B]`` subjects.
-            views: ``[B]`` view numbers; by default all are one view.
-            in_gallery: ``[B]`` booleans; the rest are probes. By default each sequence is a probe
-                against all the others.
-        """
-        views = torch.zeros_like(labels) if views is None else views
-        in_gallery = torch.full_like(labels, -1) if in_gallery is None else in_gallery.long()
-        self.keep(embeddings, labels, views, in_gallery)
+    def update(self, embeddings: Tensor, labels: Tensor, rows: Tensor | None = None) -> None:
+        """Add ``embeddings [B, parts, D]``, subjects ``[B]``, and ``rows [B]`` in the trial."""
+        self.keep(embeddings, labels, torch.zeros_like(labels) if rows is None else rows)
 
     def compute(self) -> dict[str, Tensor]:
-        embeddings, labels, views, in_gallery = self.kept()
-        probes = (in_gallery != 1).nonzero()[:, 0]
-        same_view: list[Tensor] = []
-        cross_view: list[Tensor] = []
-        for gallery_view in views[in_gallery != 0].unique() if len(probes) else ():
-            gallery = ((in_gallery != 0) & (views == gallery_view)).nonzero()[:, 0]
-            nearest = _nearest(embeddings, probes, gallery)
-            hits = ((labels[nearest] == labels[probes]) & (nearest != probes)).float()
-            for view in views[probes].unique():
-                cells = same_view if view == gallery_view else cross_view
-                cells.append(hits[views[probes] == view].mean())
-        groups = [cells for cells in (cross_view, same_view) if cells]
-        names = ("rank1", "rank1_same_view")
-        return {name: torch.stack(cells).mean() for name, cells in zip(names, groups, strict=False)}
+        embeddings, labels, rows = self.kept()
+        everyone, seen = np.ones(len(rows), bool), rows.cpu().numpy()
+        views, roles = np.zeros(len(rows), int), {"all": (everyone, everyone)}
+        if self.trial:
+            views = self.trial.views[seen]
+            roles = {name: (p[seen], g[seen]) for name, (p, g) in self.trial.roles.items()}
+        self.matrices, self.submission, by_condition = {}, [], {}
+        for name, masks in roles.items():
+            probes, gallery = map(np.flatnonzero, masks)
+            # Under limit_val_batches, a condition may be without either.
+            if not (len(probes) and len(gallery)):
+                continue
+            gallery = gallery[views[gallery].argsort(kind="stable")]
+            chunks = self._chunks(embeddings, labels, views, probes, gallery)
+            if self.protocol.gallery == "submission":
+                count = min(len(gallery), max(self.protocol.ranks))
+                nearest = (
+                    torch.cat([d.topk(count, largest=False).indices for d, _ in chunks])
+                    .cpu()
+                    .numpy()
+                )
+                self.submission += np.column_stack([seen[probes], seen[gallery[nearest]]]).tolist()
+            elif self.protocol.gallery == "one":
+                by_condition[name] = self._one_gallery(chunks, views[probes])
+            else:
+                by_condition[name] = self._per_view(name, chunks, views[probes], views[gallery])
+        scores = self._named(by_condition, several=len(roles) > 1)
+        return {
+            name: torch.tensor(x, dtype=torch.float32)
+            for name, x in scores.items()
+            if not np.isnan(x)
+        }
+
+    def _chunks(
+        self, embeddings: Tensor, labels: Tensor, views: np.ndarray, *rows: np.ndarray
+    ) -> Chunks:
+        """The distances and mates of a few probes at a time."""
+        probes, gallery, view_of = (torch.from_numpy(x).to(labels.device) for x in (*rows, views))
+        if self.reranking:
+            chunks = self.reranking.distance_rows(embeddings, probes, gallery, self.distance)
+        else:
+            chunks = distance_rows(embeddings[probes], embeddings[gallery], self.distance)
+        for distances in chunks:
+            some, probes = probes[: len(distances), None], probes[len(distances) :]
+            mates, left_out = labels[some] == labels[gallery], some == gallery
+            if self.protocol.skip_own_view:
+                left_out |= mates & (view_of[some] == view_of[gallery])
+            yield distances.masked_fill_(left_out, torch.inf), mates
+
+    def _hits(self, ranks: np.ndarray) -> dict[str, np.ndarray]:
+        """For each k, 1 for a hit, 0 for a miss, and NaN for what does not count."""
+        mateless = np.nan if self.protocol.skip_mateless else 0.0
+        return {
+            f"rank{k}": np.where(ranks == NO_MATE, mateless, ranks <= k)
+            for k in sorted({1, *self.protocol.ranks})
+        }
+
+    def _one_gallery(self, chunks: Chunks, views: np.ndarray) -> Scores:
+        columns = zip(
+            *((first_mate_ranks(*chunk), *precisions(*chunk)) for chunk in chunks), strict=True
+        )
+        ranks, average, last = (torch.cat(column).cpu().numpy() for column in columns)
+        groups = (
+            [views == v for v in np.unique(views)]
+            if self.protocol.mean_over_views
+            else [slice(None)]
+        )
+        values = self._hits(ranks) | {"map": average, "minp": last}
+        scores = {
+            name: float(_mean(np.array([_mean(x[g]) for g in groups])))
+            for name, x in values.items()
+        }
+        return scores | {"mateless_probes": (ranks == NO_MATE).sum()}
+
+    def _per_view(
+        self, name: str, chunks: Chunks, views: np.ndarray, gallery_views: np.ndarray
+    ) -> Scores:
+        present, sizes = np.unique(gallery_views, return_counts=True)
+        count = 1 + max(views.max(), present.max())
+
+        def by_view(*chunk: Tensor) -> Tensor:
+            pieces = (matrix.split(sizes.tolist(), 1) for matrix in chunk)
+            return torch.stack(list(map(first_mate_ranks, *pieces)), 1)
+
+        def matrix_of(values: np.ndarray) -> np.ndarray:
+            matrix = np.full((count, count), np.nan)
+            for view in np.unique(views):
+                matrix[view, present] = _mean(values[views == view])
+            return matrix
+
+        ranks = torch.cat([by_view(*chunk) for chunk in chunks]).cpu().numpy()
+        matrices = {
+            key: matrix_of(x)
+            for key, x in (self._hits(ranks) | {"mateless_share": ranks == NO_MATE}).items()
+        }
+        self.matrices[name], across = matrices["rank1"], ~np.eye(count, dtype=bool)
+        one_view = np.isnan(matrices["mateless_share"][across]).all()
+        scores = {key: float(_mean(matrix[across ^ one_view])) for key, matrix in matrices.items()}
+        same_view = (
+            {} if one_view else {"rank1_same_view": float(_mean(matrices["rank1"].diagonal()))}
+        )
+        return scores | same_view | {"mateless_probes": (ranks == NO_MATE).all(1).sum()}
+
+    def _named(self, by_condition: dict[str, Scores], several: bool) -> Scores:
+        chosen = [s for name, s in by_condition.items() if self.protocol.headline in (None, name)]
+        plain = {
+            key: np.array([s.get(key, np.nan) for s in chosen])
+            for key in (chosen[0] if chosen else ())
+        }
+        scores = {
+            k: x.sum() if k == "mateless_probes" else float(_mean(x)) for k, x in plain.items()
+        }
+        named = {f"{name}/{key}": x for name, s in by_condition.items() for key, x in s.items()}
+        return scores | named if several else scores
 
 
-def _nearest(embeddings: Tensor, probes: Tensor, gallery: Tensor) -> Tensor:
-    """For each probe, the nearest gallery row other than itself."""
-    candidates = embeddings[gallery]
-    rows_at_once = max(1, MAX_DISTANCES_AT_ONCE // (len(gallery) * embeddings.shape[1]))
-    nearest = []
-    for rows in probes.split(rows_at_once):
-        distances = part_distances(embeddings[rows], candidates).mean(0)
-        nearest.append(distances.masked_fill(rows[:, None] == gallery, torch.inf).argmin(1))
-    return gallery[torch.cat(nearest)]
+def _mean(values: np.ndarray) -> np.ndarray:
+    """Along the first axis, of all but NaN; and NaN, without a warning, if that is nothing."""
+    with np.errstate(invalid="ignore"):
+        return np.nansum(values, 0) / (~np.isnan(values)).sum(0)

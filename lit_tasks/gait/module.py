@@ -1,7 +1,8 @@
 """The LightningModule for gait recognition."""
 
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +12,14 @@ from lit_tasks.core.normalize import Normalize
 from lit_tasks.core.optimizers import OptimizerFactory
 from lit_tasks.core.ranks import gather_rows
 from lit_tasks.core.schedules import Schedule
-from lit_tasks.gait.losses import PartClassifier, batch_all_triplet
-from lit_tasks.gait.metrics import GaitRank1
+from lit_tasks.gait.distances import Distance
+from lit_tasks.gait.formats.opengait_weights import from_opengait, is_opengait
+from lit_tasks.gait.losses import PartClassifier, batch_all_triplet, nearest_neighbour_accuracy
+from lit_tasks.gait.metrics import GaitRetrieval
+from lit_tasks.gait.reports import draw_view_matrices, write_submission, write_view_table
+from lit_tasks.gait.reranking import Reranking
+
+MAX_PADDED_FRAMES = 8192
 
 
 class GaitRecognition(TaskModule):
@@ -37,6 +44,10 @@ class GaitRecognition(TaskModule):
             for. If set, they are rescaled to the batch in use.
         normalize: Whether the module normalises pixels. Turn it off if your loader does.
         compile: Whether to compile the net.
+        classifier: What the cross-entropy is taken after: a norm and cosines, a linear layer as
+            in GaitGL, or none, for the triplet loss alone.
+        distance: When scoring, the distance between two parts.
+        reranking: When scoring, how to re-rank by shared neighbours, if at all.
     """
 
     task = "gait"
@@ -59,6 +70,9 @@ class GaitRecognition(TaskModule):
         reference_batch_size: int | None = None,
         normalize: bool = True,
         compile: bool = False,
+        classifier: Literal["bn_neck", "linear", "none"] = "bn_neck",
+        distance: Distance = "euclidean",
+        reranking: Reranking | None = None,
     ) -> None:
         super().__init__(
             net,
@@ -71,14 +85,23 @@ class GaitRecognition(TaskModule):
             compile=compile,
         )
         parts, size = embedding_shape or tuple(getattr(net, "embedding_shape", (16, 256)))
-        self.head = PartClassifier(parts, size, num_classes, label_smoothing=label_smoothing)
+        self.head = None
+        if classifier != "none":
+            neck = classifier == "bn_neck"
+            self.head = PartClassifier(
+                parts, size, num_classes, label_smoothing=label_smoothing, neck=neck
+            )
         self.triplet_margin = triplet_margin
         self.triplet_weight = triplet_weight
         self.cross_entropy_weight = cross_entropy_weight
+        self.distance, self.reranking = distance, reranking
 
     @property
     def label_layer(self) -> nn.Module:
-        return self.head
+        return self.head or nn.Identity()
+
+    def adopt(self, weights: dict[str, Any]) -> dict[str, Any]:
+        return from_opengait(weights) if is_opengait(weights) else weights
 
     def forward(self, pixels: Tensor, lengths: Tensor | None = None) -> Tensor:
         clips = self.normalize(pixels)
@@ -86,26 +109,44 @@ class GaitRecognition(TaskModule):
 
     def losses(self, batch: Sequence[Tensor]) -> Losses:
         embeddings, labels = self._embed(batch), batch[1]
-        cross_entropy, accuracy = self.head(embeddings, labels)
-        embeddings, labels = self._of_all_ranks(embeddings), self._of_all_ranks(labels)
-        triplet = batch_all_triplet(embeddings, labels, self.triplet_margin)
+        everyones = self._of_all_ranks(embeddings), self._of_all_ranks(labels)
         terms = {
-            "triplet": self.triplet_weight * triplet,
-            "cross_entropy": self.cross_entropy_weight * cross_entropy,
+            "triplet": self.triplet_weight * batch_all_triplet(*everyones, self.triplet_margin)
         }
-        return Losses(terms, accuracy)
+        if self.head is None:
+            return Losses(terms, nearest_neighbour_accuracy(*everyones))
+        cross_entropy, accuracy = self.head(embeddings, labels)
+        return Losses(
+            terms | {"cross_entropy": self.cross_entropy_weight * cross_entropy}, accuracy
+        )
 
-    def make_metric(self, dataset: Any) -> GaitRank1:
-        return GaitRank1()
+    def make_metric(self, dataset: Any) -> GaitRetrieval:
+        return GaitRetrieval(getattr(dataset, "trial", None), self.distance, self.reranking)
 
-    def score(self, batch: Sequence[Tensor], metric: GaitRank1) -> None:
+    def score(self, batch: Sequence[Tensor], metric: GaitRetrieval) -> None:
         metric.update(self._embed(batch), batch[1], *batch[3:])
+
+    def write_reports(self, folder: Path, split: str) -> None:
+        metric = cast(GaitRetrieval, self.metric)
+        if metric.trial and metric.matrices:
+            matrices = metric.matrices, metric.trial.view_names
+            write_view_table(folder / f"{split}_views.csv", *matrices)
+            draw_view_matrices(folder / "pictures" / f"{split}_views.png", *matrices)
+        if metric.trial and metric.submission:
+            write_submission(
+                folder / f"{split}_submission.csv", metric.submission, metric.trial.keys
+            )
 
     def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
         return self(batch) if isinstance(batch, Tensor) else self._embed(batch)
 
     def _embed(self, batch: Sequence[Tensor]) -> Tensor:
-        return self(batch[0], *batch[2:3]).float()
+        clips, lengths = batch[0], batch[2:3]
+        if lengths and not self.training and clips.shape[:2].numel() > MAX_PADDED_FRAMES:
+            # As floats, the padding to one very long clip would outweigh all else.
+            alone = zip(clips, lengths[0].tolist(), strict=True)
+            return torch.cat([self(clip[None, :length]) for clip, length in alone]).float()
+        return self(clips, *lengths).float()
 
     def _of_all_ranks(self, rows: Tensor) -> Tensor:
         if not torch.distributed.is_initialized() or self.trainer.world_size == 1:

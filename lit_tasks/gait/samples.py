@@ -11,36 +11,35 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
 
 from lit_tasks.core.sampling import Samples
-from lit_tasks.gait.formats.silhouettes import Sequences
-from lit_tasks.gait.transforms import cut_sides, unordered_frames
+from lit_tasks.gait.formats.tree import Sequences
+from lit_tasks.gait.protocols import Trial
+from lit_tasks.gait.transforms import FrameChoice, cut_sides
 
 
 @dataclass(frozen=True, eq=False)
 class Clips(Samples):
     """Some ``rows`` of the sequences.
 
-    A training sample is ``(clip, label)``, with ``frames`` frames. One for scoring is
-    ``(clip, label, length, view, in_gallery)``, with all of them.
+    A training sample is ``(clip, label)``, and adds its length unless that is fixed. One for
+    scoring is ``(clip, label, length, index)``.
     """
 
     sequences: Sequences
     rows: np.ndarray
     labels: np.ndarray
-    views: np.ndarray
-    in_gallery: np.ndarray
-    frames: int
+    choice: FrameChoice
+    trial: Trial | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def load(self, index: int, rng: np.random.Generator | None) -> tuple[Any, ...]:
         row, label = self.rows[index], int(self.labels[index])
-        start, length = self.sequences.starts[row], int(self.sequences.lengths[row])
-        chosen = np.arange(length) if rng is None else unordered_frames(length, self.frames, rng)
-        clip = torch.from_numpy(cut_sides(self.sequences.frames[start + chosen]))
-        if rng is not None:
-            return clip, label
-        return clip, label, length, int(self.views[index]), bool(self.in_gallery[index])
+        chosen = self.choice.choose(int(self.sequences.lengths[row]), rng)
+        clip = torch.from_numpy(cut_sides(self.sequences.read(row, chosen)))
+        if rng is None:
+            return clip, label, len(clip), index
+        return (clip, label) if isinstance(self.choice.frames, int) else (clip, label, len(clip))
 
 
 def pad_clips(samples: Sequence[tuple[Any, ...]]) -> tuple[Tensor, ...]:

@@ -1,44 +1,87 @@
-"""Aligning a raw silhouette as OpenGait does, and choosing a clip's frames."""
+"""Choosing and cutting a clip's frames, and the augmentation that only gait uses."""
 
-import cv2
+from dataclasses import dataclass
+
 import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
 
-MIN_PIXEL_SUM = 10_000
-
-
-def align_silhouette(frame: np.ndarray, size: int = 64) -> np.ndarray | None:
-    """Scale the figure to the full height and centre its mass in a square.
-
-    Args:
-        frame: ``[H, W]`` uint8, with the figure 255 or 1 on 0.
-        size: The side of the result, in pixels.
-
-    Returns:
-        ``[size, size]`` uint8, or None for a frame that is all but empty.
-    """
-    if frame.max() == 1:
-        frame = frame * 255
-    row_sums = frame.sum(1, dtype=np.uint32)
-    if row_sums.sum(dtype=np.int64) <= MIN_PIXEL_SUM:
-        return None
-    rows = np.flatnonzero(row_sums)
-    figure = frame[rows[0] : rows[-1] + 1]
-    width = max(1, int(size * (figure.shape[1] / figure.shape[0])))
-    figure = cv2.resize(figure, (width, size), interpolation=cv2.INTER_CUBIC)
-    mass = figure.sum(0).cumsum()
-    centre = int((mass > mass[-1] / 2).argmax())
-    if centre == 0:
-        return None
-    padded = cv2.copyMakeBorder(figure, 0, 0, size // 2, size, cv2.BORDER_CONSTANT, value=(0,))
-    return padded[:, centre : centre + size]
+from lit_tasks.core.errors import InputError
+from lit_tasks.core.transforms import sometimes, uniform
 
 
 def cut_sides(frames: np.ndarray) -> np.ndarray:
-    """Drop the empty 10/64 at each side of aligned frames ``[T, H, W]``."""
-    margin = frames.shape[2] * 10 // 64
-    return frames[:, :, margin : frames.shape[2] - margin]
+    """The middle of aligned frames ``[T, H, W]``, 44/64 of their height wide."""
+    height, width = frames.shape[1:]
+    kept = height - 2 * (height * 10 // 64)
+    if width < kept:
+        spare = kept - width
+        return np.pad(frames, ((0, 0), (0, 0), (spare // 2, spare - spare // 2)))
+    return frames[:, :, (width - kept) // 2 :][:, :, :kept]
 
 
-def unordered_frames(length: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """``count`` frame numbers of a sequence, repeating some only if it is too short."""
-    return rng.choice(length, count, replace=length < count)
+@dataclass(frozen=True)
+class FrameChoice:
+    """Which frames of a sequence make a clip. ``GaitDataModule`` explains the settings."""
+
+    frames: int | tuple[int, int] | None
+    ordered: bool = False
+    skip: int = 0
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        counts = np.ravel(1 if self.frames is None else self.frames)
+        if (
+            not 0 < counts[0] <= counts[-1]
+            or self.skip < 0
+            or (self.limit is not None and self.limit < 1)
+        ):
+            raise InputError(
+                "data.frames and max_frames must be 1 or more, and skipped_frames 0 or more."
+            )
+
+    def choose(self, length: int, rng: np.random.Generator | None) -> np.ndarray:
+        """Frame numbers, drawn for training if there is an ``rng``."""
+        if rng is None or self.frames is None:
+            return np.arange(length)[: self.limit]
+        count = (
+            self.frames
+            if isinstance(self.frames, int)
+            else int(rng.integers(*self.frames, endpoint=True))
+        )
+        if not self.ordered:
+            return rng.choice(length, count, replace=length < count)
+        # A short sequence is played again until the window fits.
+        window = count + self.skip
+        start = rng.integers(length * -(-window // length) - window, endpoint=True)
+        return (start + np.sort(rng.choice(window, count, replace=False))) % length
+
+
+class RandomPerspective(nn.Module):
+    """Stretch a trapezoid to the frame, as if the camera were tilted. One draw per clip.
+
+    Args:
+        probability: The share of clips that are warped.
+        inward: How far each corner of the uncut, square frame moves at most, over its side.
+    """
+
+    def __init__(self, probability: float = 0.2, inward: float = 0.14) -> None:
+        super().__init__()
+        self.probability, self.inward = probability, inward
+
+    def forward(self, clips: Tensor) -> Tensor:
+        height, width = clips.shape[-2:]
+        # Both in units of the square's side, with x from its middle.
+        y = (torch.arange(height, device=clips.device)[:, None] + 0.5) / height
+        x = (torch.arange(width, device=clips.device) + 0.5 - width / 2) / height
+        left, right = (
+            torch.cat([uniform(clips, 0, self.inward) for _ in range(2)], 1) for _ in range(2)
+        )
+        # How much the top and the bottom edge count at each row.
+        shares = torch.stack([1 - y, y]) / (1 - left - right)
+        total = shares.sum(1)
+        source_x = (x + (shares * (left - right) / 2).sum(1)) / total
+        source_y = (shares[:, 1] / total).expand_as(source_x)
+        grid = torch.stack([2 * source_x * height / width, 2 * source_y - 1], -1)
+        return sometimes(self.probability, F.grid_sample(clips, grid, align_corners=False), clips)

@@ -4,13 +4,16 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 
 from lit_tasks.core import InputError
 from lit_tasks.core.images import write_image
 from lit_tasks.gait import GaitDataModule
+from lit_tasks.gait.alignment import align_silhouette
 from lit_tasks.gait.formats import silhouettes
 from lit_tasks.gait.sampling import SubjectSampler
-from lit_tasks.gait.transforms import align_silhouette
+from tests.gait.inputs import raw_frames
+from tests.references import assert_digest, numbers
 
 
 def figure(left, top, value=255):
@@ -28,6 +31,11 @@ def test_a_figure_anywhere_is_scaled_to_the_height_and_centred(frame):
     assert np.array_equal(align_silhouette(frame) > 127, expected)
 
 
+def test_aligned_frames_equal_opengaits():
+    aligned = torch.tensor(np.array(list(map(align_silhouette, raw_frames()))))
+    assert_digest(aligned, numbers("gait", "OpenGait")["aligned"], tolerance=1e-3)
+
+
 def test_a_frame_with_only_specks_is_dropped():
     frame = np.zeros((240, 320), np.uint8)
     frame[5:11, 5:11] = 255
@@ -43,14 +51,14 @@ def test_alignment_is_cached_outside_the_data_and_redone_when_it_changes(
     assert sorted(root.rglob("*")) == files
     with monkeypatch.context() as patch:
         patch.delattr(silhouettes, "align_silhouette")
-        assert np.array_equal(silhouettes.read_silhouettes(root, 64).frames, first.frames)
-    assert len(pickle.dumps(first)) < first.frames.nbytes / 100
+        assert silhouettes.read_silhouettes(root, 64).path == first.path
+    assert len(pickle.dumps(first)) < first.path.stat().st_size / 100
 
     write_image(root / "001/nm-01/020/001.png", figure(100, 30))
     write_image(root / "001/nm-01/020/gei.png", figure(100, 30))
     second = silhouettes.read_silhouettes(root, 64)
-    assert np.array_equal(second.frames[0], align_silhouette(figure(100, 30)))
-    assert np.array_equal(second.frames[1:], first.frames[1:])
+    assert np.array_equal(second.read(0, 0), align_silhouette(figure(100, 30)))
+    assert second.path.read_bytes()[64 * 64 :] == first.path.read_bytes()[64 * 64 :]
 
 
 def test_validation_subjects_are_unseen_and_batches_have_the_contracts_shape(tiny):
@@ -63,7 +71,7 @@ def test_validation_subjects_are_unseen_and_batches_have_the_contracts_shape(tin
     val = data.split("val")
     subjects, types, _ = val.sequences.keys[val.rows].T
     assert set(subjects) == {"002", "007"}
-    assert np.array_equal(val.in_gallery, types == "nm-01")
+    assert np.array_equal(val.trial.roles["all"][1], types == "nm-01")
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,7 @@ def load_weights(module: TaskModule, path: str | Path) -> str:
         module.check_fits(saved)
         same_names = not (saved["names"] and module.names) or saved["names"] == module.names
     else:
+        weights = module.adopt(weights)
         # Of the module and the layers in it, the file is for the one that shares most names.
         prefixes = ["", *(f"{name}." for name, _ in module.named_modules() if name.count(".") < 2)]
         prefix = max(prefixes, key=lambda prefix: sum(prefix + key in own for key in weights))

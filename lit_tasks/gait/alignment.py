@@ -1,0 +1,33 @@
+"""Aligning a raw silhouette as OpenGait does."""
+
+import cv2
+import numpy as np
+
+MIN_PIXEL_SUM = 10_000
+
+
+def align_silhouette(frame: np.ndarray, size: int = 64) -> np.ndarray | None:
+    """Scale the figure to the full height and centre its mass in a square.
+
+    Args:
+        frame: ``[H, W]`` uint8, with the figure 255 or 1 on 0.
+        size: The side of the result, in pixels.
+
+    Returns:
+        ``[size, size]`` uint8, or None for a frame that is all but empty.
+    """
+    if frame.max() == 1:
+        frame = frame * 255
+    row_sums = frame.sum(1, dtype=np.uint32)
+    if row_sums.sum(dtype=np.int64) <= MIN_PIXEL_SUM:
+        return None
+    rows = np.flatnonzero(row_sums)
+    figure = frame[rows[0] : rows[-1] + 1]
+    width = max(1, int(size * (figure.shape[1] / figure.shape[0])))
+    figure = cv2.resize(figure, (width, size), interpolation=cv2.INTER_CUBIC)
+    mass = figure.sum(0).cumsum()
+    centre = int((mass > mass[-1] / 2).argmax())
+    if centre == 0:
+        return None
+    padded = cv2.copyMakeBorder(figure, 0, 0, size // 2, size, cv2.BORDER_CONSTANT, value=(0,))
+    return padded[:, centre : centre + size]

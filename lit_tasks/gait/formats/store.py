@@ -1,0 +1,120 @@
+"""Our packed store: all frames in one file, and a line of JSON for each sequence.
+
+``frames.u8`` holds square uint8 frames end to end. ``sequences.jsonl`` starts with the format's
+version and the frames' side, and then has ``[subject, type, view, frames, stamp]`` for each
+sequence, where the stamp stands for its source files. Until the store is whole, that list is named
+``unfinished.jsonl``.
+"""
+
+import json
+import logging
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.files import read_text, replacing
+from lit_tasks.core.progress import in_parallel
+from lit_tasks.gait.formats.tree import map_frames
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+FRAMES, INDEX, UNFINISHED = "frames.u8", "sequences.jsonl", "unfinished.jsonl"
+
+
+@dataclass(frozen=True)
+class StoredSequences:
+    path: Path
+    size: int
+    keys: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+
+    def read(self, row: int, chosen: np.ndarray) -> np.ndarray:
+        shape = int(self.lengths[row]), self.size, self.size
+        return map_frames(self.path, shape, int(self.starts[row]) * self.size**2)[chosen]
+
+
+def is_store(folder: Path) -> bool:
+    return (folder / INDEX).exists() or (folder / UNFINISHED).exists()
+
+
+def open_store(folder: Path, size: int) -> StoredSequences:
+    """A whole store, whose frames must be ``size`` rows high."""
+    if not (folder / INDEX).exists():
+        raise InputError(f"{folder} is unfinished. Run the same `lit-tasks prepare` again.")
+    remedy = "Remove the folder, and prepare it again."
+    try:
+        header, *entries = json.loads(f"[{','.join(read_text(folder / INDEX).splitlines())}]")
+        if header["format"] > FORMAT_VERSION:
+            raise InputError(f"{folder} has format {header['format']}. Upgrade lit_tasks.")
+        keys, lengths = np.array([e[:3] for e in entries]), np.array([e[3] for e in entries], int)
+        side = header["size"]
+    except (json.JSONDecodeError, LookupError, TypeError) as error:
+        raise InputError(f"{folder / INDEX} is damaged. {remedy}") from error
+    if side != size:
+        raise InputError(f"{folder} has frames {side} rows high. Set data.frame_size to {side}.")
+    if (folder / FRAMES).stat().st_size != lengths.sum() * size**2:
+        raise InputError(f"{folder / FRAMES} does not have the frames that {INDEX} lists. {remedy}")
+    kept = lengths > 0
+    if not kept.any():
+        raise InputError("Every frame is empty. Figures must be white on black.")
+    if not kept.all():
+        empty = some_of(map("/".join, keys[~kept]), 3)
+        log.warning(f"Leaving out {(~kept).sum()} sequences with no figure: {empty}.")
+    starts = lengths.cumsum() - lengths
+    return StoredSequences(folder / FRAMES, size, keys[kept], starts[kept], lengths[kept])
+
+
+def write_store(
+    folder: Path,
+    size: int,
+    sources: Sequence[Path],
+    stamps: Sequence[str],
+    frames_of: Callable[[Path], np.ndarray],
+) -> None:
+    """Fill a store from sequence folders, going on from where an earlier call was stopped."""
+    header = {"format": FORMAT_VERSION, "size": size}
+    wanted = [[*source.parts[-3:], stamp] for source, stamp in zip(sources, stamps, strict=True)]
+    if (folder / INDEX).exists():
+        if len(_reusable(folder, INDEX, header, wanted)) != len(wanted):
+            raise InputError(f"{folder} holds other data. Remove it, or choose another --output.")
+        return
+    done = _reusable(folder, UNFINISHED, header, wanted)
+    with replacing(folder / UNFINISHED) as file:
+        file.writelines(f"{json.dumps(line)}\n".encode() for line in (header, *done))
+    rest = sources[len(done) :]
+    log.info(f"Aligning {len(rest):,} sequences into {folder}.")
+    with (folder / FRAMES).open("ab") as data, (folder / UNFINISHED).open("a") as index:
+        data.truncate(sum(entry[3] for entry in done) * size**2)
+        for entry, frames in zip(
+            wanted[len(done) :], in_parallel(frames_of, rest, "Aligning"), strict=True
+        ):
+            data.write(frames.tobytes())
+            index.write(json.dumps([*entry[:3], len(frames), entry[3]]) + "\n")
+        for written in (data, index):
+            written.flush()
+            os.fsync(written.fileno())
+    (folder / UNFINISHED).rename(folder / INDEX)
+
+
+def _reusable(
+    folder: Path, name: str, header: dict[str, int], wanted: list[list[str]]
+) -> list[Any]:
+    """The first entries of a list that are whole, have their frames, and are the ones wanted."""
+    if not ((folder / name).exists() and (folder / FRAMES).exists()):
+        return []
+    # A kill may have cut the last line short.
+    lines = [json.loads(line) for line in read_text(folder / name).split("\n")[:-1]]
+    room, done = (folder / FRAMES).stat().st_size // header["size"] ** 2, []
+    for entry, expected in zip(lines[1:] if lines[:1] == [header] else (), wanted, strict=False):
+        room -= entry[3]
+        if room < 0 or [*entry[:3], entry[4]] != expected:
+            break
+        done.append(entry)
+    return done

@@ -1,0 +1,42 @@
+"""What the gait formats share: sequences named by subject, type and view."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from lit_tasks.core.files import subfolders
+from lit_tasks.core.listings import Stamps, stamp
+
+
+class Sequences(Protocol):
+    """Aligned silhouettes.
+
+    Attributes:
+        keys: ``[N, 3]`` names of subject, type and view.
+        lengths: ``[N]`` frame counts.
+    """
+
+    @property
+    def keys(self) -> np.ndarray: ...
+
+    @property
+    def lengths(self) -> np.ndarray: ...
+
+    def read(self, row: int, chosen: np.ndarray) -> np.ndarray:
+        """Some frames of a sequence, uint8 ``[T, H, W]`` with the figure 255 on 0."""
+        ...
+
+
+def sequence_folders(root: Path, stamps: Stamps | None = None) -> Iterator[Path]:
+    """Each ``root/<subject>/<type>/<view>``, in natural order."""
+    stamps = {} if stamps is None else stamps
+    for subject in subfolders(stamp(root, stamps)):
+        for kind in subfolders(stamp(subject, stamps)):
+            yield from (stamp(view, stamps) for view in subfolders(stamp(kind, stamps)))
+
+
+def map_frames(path: Path, shape: tuple[int, ...], offset: int = 0) -> np.ndarray:
+    """Frames in a file. Only those that are indexed are read."""
+    return np.asarray(np.memmap(path, np.uint8, "r", offset, shape))

@@ -1,0 +1,33 @@
+"""Aligning silhouettes ahead of training."""
+
+import logging
+from pathlib import Path
+
+from lit_tasks.core.cache import node_lock, path_digest
+from lit_tasks.core.errors import InputError
+from lit_tasks.gait.formats.silhouettes import Conversion
+from lit_tasks.gait.formats.store import open_store, write_store
+
+log = logging.getLogger(__name__)
+
+
+def pack_silhouettes(
+    input: Path, output: Path, frame_size: int = 64, align: bool = True, modality: int | None = None
+) -> None:
+    """Align silhouettes as OpenGait does, into one store. If it is stopped, run it again.
+
+    Args:
+        input: A folder of <subject>/<type>/<view>/ with images or a .pkl in each.
+        output: The store's folder, to give as data.root.
+        frame_size: The height and width of an aligned frame.
+        align: false for frames that are aligned already, as GREW's and most .pkl files are.
+        modality: Which of several .pkl files in a folder to use, in name order from 0.
+    """
+    if not input.is_dir():
+        raise InputError(f"There is no folder {input}. Set --input to the subjects' folder.")
+    conversion = Conversion(frame_size, align, modality)
+    folders, stamps = conversion.survey(input)
+    with node_lock(f"prepare-{path_digest(output)}"):
+        write_store(output, frame_size, folders, stamps, conversion.frames_of)
+    lengths = open_store(output, frame_size).lengths
+    log.info(f"{output} has {len(lengths):,} sequences of {lengths.sum():,} frames.")
