@@ -20,7 +20,7 @@ def describe(row):
         for side in ("ours", "peer")
         if row[side] is not None
     ]
-    ratio = [f"ratio {row['ratio']:.2f}"] if row["ratio"] else []
+    ratio = [f"ratio {row['ratio']:.2f}, memory {row['memory_share']:.0%}"] if row["ratio"] else []
     target = [f"target {row['target']}"] if row["target"] else []
     return "; ".join([f"{row['name']}: " + sides[0], *sides[1:], *ratio, *target])
 

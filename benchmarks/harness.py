@@ -65,4 +65,5 @@ def measure(case, peers, scratch, rounds):
         row[f"{side}_peak_mb"] = max(megabytes)
     if "peer" in sides:
         row["ratio"] = row["peer"] / row["ours"]
+        row["memory_share"] = row["ours_peak_mb"] / max(1, row["peer_peak_mb"])
     return row

@@ -26,5 +26,5 @@ data:
     augmentations:
       - class_path: lit_tasks.core.RandomLighting
 trainer:
-  max_steps: 3200
-  val_check_interval: 800
+  max_steps: 3400
+  val_check_interval: 850

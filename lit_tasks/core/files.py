@@ -55,6 +55,11 @@ def split_folder(root: Path, split: str) -> Path | None:
     return next((f for f in subfolders(root) if f.name.lower() in SPLIT_NAMES[split]), None)
 
 
+def is_named_for(path: Path, split: str) -> bool:
+    """Whether a word of a file's name is one for ``train``, ``val`` or ``test``."""
+    return bool(set(re.findall("[a-z]+", path.stem.lower())) & set(SPLIT_NAMES[split]))
+
+
 def files_in(folder: Path, pattern: str) -> list[Path]:
     """The visible files in ``folder`` whose lower-case names match a glob, in natural order."""
     matches = (e for e in _visible_entries(folder) if fnmatchcase(e.name.lower(), pattern))

@@ -96,7 +96,7 @@ class TaskModule(Rebuildable, LightningModule):
         """Save pictures and results of the scoring pass that has just ended, in a run's folder."""
 
     def adopt(self, weights: dict[str, Any]) -> dict[str, Any]:
-        """Another program's state dict, under our names if they differ."""
+        """A state dict from elsewhere, under this module's names where they differ."""
         return weights
 
     def own_share(self, weights: dict[str, Any]) -> dict[str, Any]:
@@ -250,7 +250,7 @@ class TaskModule(Rebuildable, LightningModule):
         self.preprocessing = self.preprocessing or saved["preprocessing"]
         checkpoints.settle_loop_state(checkpoint)
 
-    def check_fits(self, saved: dict[str, Any]) -> None:
+    def check_fits(self, saved: dict[str, Any], to_fine_tune: bool = False) -> None:
         """Refuse the weights of another task, or ones that expect other pixel values."""
         if saved["task"] != self.task:
             raise InputError(

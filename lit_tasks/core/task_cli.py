@@ -97,6 +97,7 @@ class TaskCLI(LightningCLI):
         self.checkpoint = self._checkpoint_named(config.ckpt_path)
         if self.subcommand != "fit" and self.checkpoint is None and self.folder.last.exists():
             self.checkpoint = self.folder.last
+            _check_weights_are_the_runs(config.fine_tune.weights, self.folder)
 
         # The data comes first, since the model is built for its labels.
         config.data = parser.instantiate_classes(Namespace(data=config.data)).data
@@ -182,6 +183,17 @@ class TaskCLI(LightningCLI):
             log.info(folder.summary(folder.read_metrics("test/" if testing else "val/")))
 
     test = validate
+
+
+def _check_weights_are_the_runs(weights: str | None, folder: RunFolder) -> None:
+    """Other weights than those a run started from are meant to be scored, and would not be."""
+    if weights and folder.config.exists():
+        first = yaml.safe_load(folder.config.read_bytes())["fine_tune"]["weights"]
+        if str(Path(weights).expanduser().resolve()) != first:
+            raise InputError(
+                f"{folder.path} has a run of its own. To score {weights}, give it another folder "
+                "with --trainer.default_root_dir; to score the run, add --ckpt_path last."
+            )
 
 
 def _default_folder(config: Namespace, module_class: type[TaskModule]) -> Path:

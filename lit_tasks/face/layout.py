@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.files import PathList, files_in, split_folder
+from lit_tasks.core.files import SPLIT_NAMES, PathList, files_in, is_named_for, split_folder
 from lit_tasks.face.formats.folders import open_folders
 from lit_tasks.face.formats.ijb import is_ijb, read_ijb
 from lit_tasks.face.formats.lfw_pairs import is_lfw_list, read_lfw_pairs
@@ -23,6 +23,8 @@ DEFAULT_PAIR_LIST = "pairs.txt"
 
 
 def _open_one_recordio(paths: Sequence[Path]) -> Identities:
+    # insightface's shuffling script leaves its copy beside the original.
+    paths = [path for path in paths if path.stem.lower() == "train"] or paths
     if len(paths) > 1:
         names = some_of(path.name for path in paths)
         raise InputError(f"{paths[0].parent} has {names}. Set data.root to one of these files.")
@@ -48,14 +50,28 @@ def open_identities(root: Path) -> Identities:
         for pattern, open_pack in PACKS.items():
             if paths := files_in(folder, pattern):
                 return open_pack(_for_training(paths))
-    if train is None and (other := split_folder(root, "val") or split_folder(root, "test")):
-        raise InputError(f"{root} has {other.name}/ but no train/. Move the identities to train/.")
-    return open_folders(train or root)
+    return open_folders(identity_folders(root, "train"))
 
 
 def _for_training(paths: list[Path]) -> list[Path]:
+    """Those named for training, or else all that are not named for scoring."""
     named = [path for path in paths if "train" in path.name.lower()]
-    return [path for path in named if path.stem.lower() == "train"] or named or paths
+    others = [path for path in paths if not any(is_named_for(path, s) for s in ("val", "test"))]
+    if not (named or others):
+        raise InputError(f"{some_of(paths)}: no pack is for training. Set data.root to one file.")
+    return named or others
+
+
+def identity_folders(root: Path, split: str) -> Path:
+    """A split's folder, or ``root`` itself if it has no splits."""
+    folder = split_folder(root, split)
+    if folder is None and (
+        other := next(filter(None, (split_folder(root, s) for s in SPLIT_NAMES)), None)
+    ):
+        raise InputError(
+            f"{root} has {other.name}/ but no {split}/. Name the folder of the identities."
+        )
+    return folder or root
 
 
 def default_pair_sets(root: Path, split: str) -> list[Path]:

@@ -94,13 +94,16 @@ class MarginSoftmax(nn.Module):
         return torch.stack([total, top, targets * here])
 
     def _sample(self, places: Tensor) -> Tensor | None:
-        """Sorted rows that include ``places``, or None for all. Their number needs no sync."""
+        """Sorted rows that include ``places``, or None for all."""
         if self.sample_rate == 1 or not self.training:
             return None
         size = len(self.centres)
-        count = min(size, max(int(self.sample_rate * size), len(places)))
         # The spare last place takes the labels that belong to other ranks.
         priority = torch.rand(size + 1, device=places.device).index_fill_(0, places % (size + 1), 2)
+        count = max(1, int(self.sample_rate * size))
+        if count < len(places):
+            # Only then can the batch's own be too many, and an accelerator has to be waited for.
+            count = max(count, int((priority[:size] == 2).sum()))
         return priority[:size].topk(count, sorted=False).indices.sort().values
 
     def _check(self, embeddings: Tensor, labels: Tensor) -> None:

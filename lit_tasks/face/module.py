@@ -6,10 +6,10 @@ from typing import Any, Literal, cast
 
 import torch
 import torch.nn.functional as F
-from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from lit_tasks.core.errors import InputError
 from lit_tasks.core.module import Losses, TaskModule
 from lit_tasks.core.normalize import Normalize
 from lit_tasks.core.optimizers import OptimizerFactory
@@ -18,7 +18,13 @@ from lit_tasks.face.losses import MarginSoftmax
 from lit_tasks.face.margins import Margin
 from lit_tasks.face.metrics import PairVerification
 from lit_tasks.face.optimizers import gradient_values, row_wise
-from lit_tasks.face.sharded_state import change_centres, join_shards, load_own_moments
+from lit_tasks.face.sharded_state import (
+    CENTRES,
+    can_shard,
+    change_centres,
+    join_shards,
+    load_own_moments,
+)
 
 
 class FaceRecognition(TaskModule):
@@ -47,6 +53,7 @@ class FaceRecognition(TaskModule):
         clip_head: Whether trainer.gradient_clip_val covers the centres too, or only the net.
         flip: How scoring uses the mirrored image: add its embedding, add both as unit vectors,
             or not at all.
+        shard_head: Whether DDP's ranks split the centres among them, where that is possible.
     """
 
     task = "face"
@@ -71,6 +78,7 @@ class FaceRecognition(TaskModule):
         interclass_filter: float | None = None,
         clip_head: bool = True,
         flip: Literal["sum", "unit_sum", "none"] = "sum",
+        shard_head: bool = True,
     ) -> None:
         super().__init__(
             net,
@@ -86,7 +94,7 @@ class FaceRecognition(TaskModule):
         self.head = MarginSoftmax(
             size, num_classes, margin, sample_rate, sub_centres, interclass_filter
         )
-        self.clip_head = clip_head
+        self.clip_head, self.shard_head = clip_head, shard_head
         self.flip = flip
 
     @property
@@ -130,6 +138,13 @@ class FaceRecognition(TaskModule):
         else:
             self.head.clip_grad_norm_(clipped, gradient_clip_val)
 
+    def adopt(self, weights: dict[str, Any]) -> dict[str, Any]:
+        # Centres serve any margin, but only AdaFace has statistics.
+        own = self.head.margin.state_dict(prefix="head.margin.") if CENTRES in weights else {}
+        return own | {
+            k: v for k, v in weights.items() if k in own or not k.startswith("head.margin.")
+        }
+
     def own_share(self, weights: dict[str, Any]) -> dict[str, Any]:
         return change_centres(weights, self.head.shard.cut)
 
@@ -143,12 +158,14 @@ class FaceRecognition(TaskModule):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        strategy = self.trainer.strategy
-        plain_ddp = isinstance(strategy, DDPStrategy) and not isinstance(
-            strategy, DeepSpeedStrategy
-        )
-        if stage == "fit" and plain_ddp:
-            self.head.split(self)
+        if stage == "fit" and self.trainer.world_size > 1:
+            if self.shard_head and can_shard(self.trainer, self.net):
+                self.head.split(self)
+            elif self.head.sample_rate < 1:
+                raise InputError(
+                    "On several ranks, sampling needs a sharded head: plain DDP, shard_head, a net "
+                    "that learns, and no averaging callback of Lightning's. Or use sample_rate 1."
+                )
 
     def on_fit_start(self) -> None:
         for optimizer in self.trainer.optimizers:

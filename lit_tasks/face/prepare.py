@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import PathList, read_bytes, replacing, split_folder
+from lit_tasks.core.files import PathList, read_bytes, replacing
 from lit_tasks.core.images import decode_image, encode_image, resize
 from lit_tasks.core.label_folders import LabelledImages, read_label_folders
 from lit_tasks.core.progress import in_parallel
 from lit_tasks.face.formats.pair_bin import write_pair_bin
 from lit_tasks.face.formats.recordio import write_recordio
-from lit_tasks.face.layout import read_any_pair_list
+from lit_tasks.face.layout import identity_folders, read_any_pair_list
 from lit_tasks.face.pairs import choose_held_out, draw_pairs
 
 log = logging.getLogger(__name__)
@@ -96,7 +96,7 @@ def make_pair_bin(input: Path, output: Path, image_size: int = 112) -> None:
 def _read_folders(root: Path, split: str) -> LabelledImages:
     if not root.is_dir():
         raise InputError(f"There is no folder {root}. Set --input to the identities' folder.")
-    return read_label_folders(split_folder(root, split) or root)
+    return read_label_folders(identity_folders(root, split))
 
 
 def _refuse_to_overwrite(*paths: Path) -> None:

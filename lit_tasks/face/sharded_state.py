@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 from lightning import Trainer
-from torch import Tensor
+from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lit_tasks.face.losses import MarginSoftmax
@@ -14,6 +16,16 @@ from lit_tasks.face.shards import Shard
 
 CENTRES = "head.centres"
 Change = Callable[[Tensor], Tensor]
+
+
+def can_shard(trainer: Trainer, net: nn.Module) -> bool:
+    """DDP needs something left to wrap, and Lightning's averages are copies of the whole table."""
+    plain_ddp = isinstance(trainer.strategy, DDPStrategy) and not isinstance(
+        trainer.strategy, DeepSpeedStrategy
+    )
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    averaging = (isinstance(c, WeightAveraging | StochasticWeightAveraging) for c in callbacks)
+    return plain_ddp and not any(averaging) and any(p.requires_grad for p in net.parameters())
 
 
 def change_centres(state: Any, change: Change) -> Any:

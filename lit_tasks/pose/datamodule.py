@@ -22,7 +22,7 @@ from lit_tasks.pose.formats.photos import Exif
 from lit_tasks.pose.layout import find_annotations, read_annotations
 from lit_tasks.pose.pictures import draw_skeleton
 from lit_tasks.pose.samples import Crops
-from lit_tasks.pose.skeleton import mirror_order, upper_body_mask
+from lit_tasks.pose.skeleton import describe_mirroring, mirror_order, upper_body_mask
 from lit_tasks.pose.transforms import Convention, Draws, Framing, Jitter
 
 log = logging.getLogger(__name__)
@@ -147,8 +147,12 @@ class PoseDataModule(TaskDataModule):
         if crops := cast(Crops | None, self.split(split)):
             box_file, path = self.box_files[split], crops.labels.path
             source = f"detector boxes of {box_file}" if box_file else f"labelled boxes of {path}"
-            held_out = ", held out of training" if self._path_of(split) is None else ""
-            log.info(f"Scores are on {len(crops):,} {source}{held_out}.")
+            share = ", the images of data.val_share" if self._path_of(split) is None else ""
+            log.info(f"Scores are on {len(crops):,} {source}{share}.")
+            if not crops.labels.tight_boxes and crops.labels.poses.head_sizes is None:
+                log.warning(f"There is no gt_valid.mat beside {path}, so there will be no PCKh.")
+        if stage == "fit" and self.flip:
+            log.info(describe_mirroring(self.names, mirror_order(self.names, self.flip_pairs)))
 
     def read_split(self, split: str) -> Crops | None:
         labels = self._training_labels() if split == "train" else self._labels_of(split)
@@ -168,7 +172,10 @@ class PoseDataModule(TaskDataModule):
         )
         box_file = self.box_files[split]
         detections = read_detections(self.folder / box_file, labels) if box_file else None
-        boxes = detections or labels.poses.boxes
+        if detections is not None and self._path_of(split) is None:
+            # The file's other images are trained on.
+            detections = detections[np.isin(detections.images, labels.poses.boxes.images)]
+        boxes = labels.poses.boxes if detections is None else detections
         if not len(boxes):
             raise InputError(
                 f"{labels.path} has no annotation with a labelled keypoint. "
@@ -188,8 +195,6 @@ class PoseDataModule(TaskDataModule):
 
     def _jitter_for_skeleton(self) -> Jitter:
         order = mirror_order(self.names, self.flip_pairs) if self.flip else None
-        if self.flip and order is None:
-            log.info("Not mirroring: the names do not show what swaps. Set data.flip_pairs.")
         upper = upper_body_mask(self.names, self.upper_body) if self.jitter.half_body else []
         return replace(self.jitter, mirror_order=order, upper_body=upper)
 

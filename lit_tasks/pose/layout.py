@@ -1,10 +1,16 @@
 """Finding a split's annotations and images in the folders that tools export."""
 
-import re
 from pathlib import Path
 
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.files import SPLIT_NAMES, files_in, read_json, split_folder, subfolders
+from lit_tasks.core.files import (
+    SPLIT_NAMES,
+    files_in,
+    is_named_for,
+    read_json,
+    split_folder,
+    subfolders,
+)
 from lit_tasks.pose.annotations import Annotations
 from lit_tasks.pose.formats.coco import parse_coco
 from lit_tasks.pose.formats.mpii import parse_mpii
@@ -18,21 +24,21 @@ def _json_files(root: Path) -> list[Path]:
     return [path for path in paths if not path.name.startswith("image_info")]
 
 
-def _is_named(path: Path, split: str) -> bool:
-    return bool(set(re.findall("[a-z]+", path.stem.lower())) & set(SPLIT_NAMES[split]))
-
-
 def find_annotations(root: Path, split: str) -> Path | None:
     """The JSON file that is named for a split, or is in its folder. A lone file is for training."""
     files = _json_files(root)
     # MPII's test.json has no labels.
     found = [
-        f for f in files if _is_named(f, split) and (split, f.parent.name) != ("test", MPII_FOLDER)
+        f
+        for f in files
+        if is_named_for(f, split) and (split, f.parent.name) != ("test", MPII_FOLDER)
     ]
     if not found and (folder := split_folder(root, split)):
         found = files_in(folder, "*.json")
     if not found and split == "train":
-        found = [path for path in files if not any(_is_named(path, other) for other in SPLIT_NAMES)]
+        found = [
+            path for path in files if not any(is_named_for(path, other) for other in SPLIT_NAMES)
+        ]
     # COCO's own folder also has instances_ and captions_ files.
     found = [path for path in found if "keypoints" in path.name.lower()] or found
     if len(found) > 1:

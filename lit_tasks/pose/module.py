@@ -8,7 +8,6 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from lit_tasks.core.checkpoints import description_in
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.files import replacing
 from lit_tasks.core.module import Losses, TaskModule
@@ -165,11 +164,10 @@ class PoseEstimation(TaskModule):
             self._shown.write_poses(pictures / f"{split}_poses.png", edges)
             self._shown.write_heatmaps(pictures / f"{split}_heatmaps.png", self.names or [])
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        saved = description_in(checkpoint)["model"]["init_args"]
-        trained, used = _reading(saved), _reading(self.config["init_args"])
-        if trained != used:
+    def check_fits(self, saved: dict[str, Any], to_fine_tune: bool = False) -> None:
+        super().check_fits(saved)
+        trained, used = _reading(saved["model"]["init_args"]), _reading(self.config["init_args"])
+        if trained != used and not to_fine_tune:
             raise InputError(
                 f"The checkpoint was trained with {trained}, not {used}, so its points would be "
                 "misplaced. Use its own config."

@@ -16,6 +16,7 @@ PCK_SHARE = 0.1
 COCO_FIGURES = [
     f"{kind}{part}" for kind in ("ap", "ar") for part in ("", "50", "75", "_medium", "_large")
 ]
+MAX_POSES_PER_IMAGE = 20
 NOT_IN_MEAN_PCKH = ("pelvis", "thorax")
 Record = dict[str, Any]
 
@@ -95,7 +96,21 @@ def coco_scores(truth: Poses, results: list[Record], sigmas: Sequence[float]) ->
         coco.createIndex()
         evaluation = COCOeval(coco, coco.loadRes([dict(record) for record in results]), "keypoints")
         evaluation.params.kpt_oks_sigmas = np.array(sigmas)
+        # COCO's limit would count the rest of a herd or a shoal as missed.
+        evaluation.params.maxDets = [
+            max(MAX_POSES_PER_IMAGE, np.bincount(truth.boxes.images).max())
+        ]
         evaluation.evaluate()
         evaluation.accumulate()
-        evaluation.summarize()
-    return {name: x for name, x in zip(COCO_FIGURES, evaluation.stats, strict=True) if x >= 0}
+    # Its own summary only knows that limit. The axes are OKS from 0.5, ..., size and limit.
+    cuts = [
+        np.s_[..., 0, 0],
+        np.s_[0, ..., 0, 0],
+        np.s_[5, ..., 0, 0],
+        np.s_[..., 1, 0],
+        np.s_[..., 2, 0],
+    ]
+    tables = (evaluation.eval[kind][cut] for kind in ("precision", "recall") for cut in cuts)
+    return {
+        name: x[x >= 0].mean() for name, x in zip(COCO_FIGURES, tables, strict=True) if x.max() >= 0
+    }

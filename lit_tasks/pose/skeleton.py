@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from lit_tasks.core.errors import InputError
+from lit_tasks.core.errors import InputError, some_of
 
 DEFAULT_SIGMA = 0.05
 COCO_SIGMAS = {"nose": 0.026} | {
@@ -56,7 +56,7 @@ def mirror_order(names: Sequence[str], pairs: Sequence[Sequence[str]] | None) ->
     Args:
         names: The keypoints.
         pairs: The names that swap. By default those that differ in left/right or l/r; then the
-            order is unknown if no name has a side, or one has no partner.
+            order is unknown if no name has a side, or one seems to be without its partner.
     """
     order = list(range(len(names)))
     if pairs is not None:
@@ -74,4 +74,18 @@ def mirror_order(names: Sequence[str], pairs: Sequence[Sequence[str]] | None) ->
     mirrored = [SIDE_WORD.sub(lambda side: OTHER_SIDE[side[0]], name) for name in plain]
     if mirrored == plain or set(mirrored) != set(plain) or len(set(plain)) < len(plain):
         return None
-    return [plain.index(name) for name in mirrored]
+    # Names such as LF_paw and RF_paw look like a pair too, and must not be left unswapped.
+    sideless = [
+        re.sub("[lr]", "?", name)
+        for name, other in zip(plain, mirrored, strict=True)
+        if name == other
+    ]
+    return [plain.index(name) for name in mirrored] if len(set(sideless)) == len(sideless) else None
+
+
+def describe_mirroring(names: Sequence[str], order: Sequence[int] | None) -> str:
+    if order is None:
+        return "Not mirroring: the names do not show what swaps. Set data.flip_pairs."
+    middle = [name for place, name in enumerate(names) if order[place] == place]
+    pairs = (len(names) - len(middle)) // 2
+    return f"Mirroring swaps {pairs} pairs, and leaves: {some_of(middle, 30) or 'none'}."

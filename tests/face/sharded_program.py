@@ -24,6 +24,14 @@ def split(module):
     return nn.parallel.DistributedDataParallel(module)
 
 
+def sample_as(whole, part):
+    """Make the one-process head use the rows that the ranks drew."""
+    drawn = [None] * 3
+    dist.all_gather_object(drawn, part.centres.grad.indices()[0] + part.shard.rows.start)
+    assert len(torch.cat(drawn)) <= part.shard.total * part.sample_rate + 12
+    whole._sample = lambda places: torch.cat(drawn)
+
+
 def check_equal_training(classes, margin, rate, sub_centres):
     torch.manual_seed(0)
     whole = Own(classes, margin, rate, sub_centres, 0.5)
@@ -31,13 +39,16 @@ def check_equal_training(classes, margin, rate, sub_centres):
     wrapped, own = split(part), slice(4 * dist.get_rank(), 4 * dist.get_rank() + 4)
     optimizers = [row_wise(torch.optim.SGD(m.parameters(), 1e-3, 0.9)) for m in (whole, part)]
     for inputs, labels in zip(torch.randn(3, 12, 5), torch.randint(classes, (3, 12)), strict=True):
-        results = whole(inputs, labels), wrapped(inputs[own], labels[own])
+        ours = wrapped(inputs[own], labels[own])
+        ours[0].backward()
+        if part.classifier.sample_rate < 1:
+            sample_as(whole.classifier, part.classifier)
+        results = whole(inputs, labels), ours
+        results[0][0].backward()
         # A head too small to split gives each rank the loss of its own batch.
         mean = torch.stack(results[1]).detach() / 3
         dist.all_reduce(mean)
         torch.testing.assert_close(mean, torch.stack(results[0]), atol=1e-4, rtol=1e-4)
-        for loss, _ in results:
-            loss.backward()
         norms = [m.classifier.clip_grad_norm_(m.parameters(), 5) for m in (whole, part)]
         torch.testing.assert_close(*norms, atol=1e-3, rtol=1e-4)
         expected = part.classifier.shard.cut(whole.classifier.centres.grad.to_dense())
@@ -73,9 +84,8 @@ def check_overflow_is_shared():
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
-    # With 11 identities or fewer, a batch of 12 makes even a sampled head use them all.
-    for classes, margin, rate in itertools.product((4, 11), (Margin, AdaFace), (1, 0.5)):
+    for classes, margin, rate in itertools.product((4, 11, 200), (Margin, AdaFace), (1, 0.5)):
         check_equal_training(classes, margin(), rate, sub_centres=1 + classes % 2)
-    check_equal_training(2, Margin(), 0.5, sub_centres=1)
+    check_equal_training(2, Margin(), 1, sub_centres=1)
     check_overflow_is_shared()
     print("checked")

@@ -221,3 +221,10 @@ def test_tfrecords_and_ofrecords_that_others_wrote(real_data):
     assert [sha256(found.images[i].tobytes()) for i in range(6)] == [
         r["img_sha256"] for r in expected
     ]
+
+
+@pytest.mark.parametrize("names", [("train", "train_2", "other"), ("a", "b", "val", "test_1")])
+def test_all_packs_for_training_are_used_and_no_others(names, tmp_path):
+    for name in names:
+        write_tfrecord(tmp_path).rename(f"{name}.tfrecord")
+    assert content(tmp_path) == 2 * WRITTEN

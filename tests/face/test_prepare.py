@@ -66,3 +66,9 @@ def test_nothing_is_overwritten(conversion, tiny, capsys):
     command = ["prepare", conversion, f"--input={tiny['face']}", "--output=out"]
     main(command)
     assert "exists" in refusal(command, capsys)
+
+
+def test_splits_are_not_taken_for_identities(tiny, capsys):
+    for split in ("train", "test"):
+        shutil.copytree(tiny["face"] / "val", f"data/{split}")
+    assert "no val/" in refusal(["prepare", "pairs", "--input=data", "--output=p.txt"], capsys)

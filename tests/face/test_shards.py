@@ -4,7 +4,8 @@ import sys
 import pytest
 import torch
 
-from lit_tasks.face import FaceRecognition
+from lit_tasks.core.callbacks.fine_tuning import load_weights
+from lit_tasks.face import AdaFace, FaceRecognition, Margin
 from tests.support import callbacks_arg, finish, start
 
 SGD = {"class_path": "torch.optim.SGD", "init_args": {"momentum": 0.9, "weight_decay": 0.01}}
@@ -29,7 +30,8 @@ def test_three_ranks_equal_one_in_a_users_own_module():
 def test_a_sampled_run_resumes_on_other_numbers_of_ranks(new_run, monkeypatch):
     args = (
         *ALIKE,
-        "--model.sample_rate=0.5",
+        # Only the batch's own centres, which are the same on any number of ranks.
+        "--model.sample_rate=0.01",
         "--average.decay=0.9",
         "--trainer.accumulate_grad_batches=2",
         "--trainer.max_steps=6",
@@ -78,3 +80,18 @@ def test_clipping_covers_the_centres_unless_told_not_to(algorithm, clip_head):
     module.configure_gradient_clipping(None, 1e-3, algorithm)
     assert 0 < module.net.weight.grad.abs().max() <= 1.001e-3
     assert (module.head.centres.grad.to_dense().abs().max() <= 1.001e-3) == clip_head
+
+
+@pytest.mark.slow
+def test_the_head_stays_whole_under_lightnings_averaging(new_run):
+    run = new_run("face", callbacks_arg("lightning.pytorch.callbacks.WeightAveraging"))
+    finish(run.start("--trainer.devices=2"))
+    assert run.checkpoint()["state_dict"]["head.centres"].shape == (6, 64)
+
+
+@pytest.mark.parametrize("margins", [(Margin, AdaFace), (AdaFace, Margin)])
+def test_centres_carry_over_to_another_margin(margins):
+    old, new = (FaceRecognition(torch.nn.Linear(3, 4), 9, m(), embedding_size=4) for m in margins)
+    torch.save(old.state_dict(), "old.pt")
+    load_weights(new, "old.pt")
+    assert torch.equal(new.head.centres, old.head.centres)

@@ -130,3 +130,12 @@ def test_a_checkpoint_is_refused_under_another_codec(new_run, capsys):
     run = new_run("pose").fit()
     command = run.command("--model.codec=HRNetCodec", subcommand="validate")
     assert "trained with UDPCodec and RGB, not HRNetCodec" in refusal(command, capsys)
+    weights = f"--fine_tune.weights={run.path()}"
+    assert "has a run of its own" in refusal([*command, weights], capsys)
+    assert "not HRNetCodec" in refusal([*command, weights, "--trainer.default_root_dir=b"], capsys)
+    torch.save(
+        {k: v for k, v in run.checkpoint()["state_dict"].items() if "final" not in k}, "a.pt"
+    )
+    assert "no head" in refusal(
+        [*command, "--fine_tune.weights=a.pt", "--trainer.default_root_dir=c"], capsys
+    )

@@ -116,6 +116,8 @@ def test_a_geometric_augmentation_is_refused():
         (["Right knee", "pawL", "Left knee", "pawR"], [2, 3, 0, 1]),
         (["left_eye", "nose"], None),
         (["1", "2", "3"], None),
+        (["left_ear", "right_ear", "LF_paw", "RF_paw"], None),
+        (["left_eye", "right_eye", "lwrist", "rwrist"], None),
     ],
 )
 def test_flip_pairs_follow_from_names(names, order):

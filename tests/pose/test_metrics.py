@@ -176,3 +176,15 @@ def test_perfect_heatmaps_score_one_through_the_whole_way_back(convention, tiny)
     module.net.register_forward_hook(lambda *_: heatmaps)
     (scores,) = stock_trainer().validate(module, data, verbose=False)
     assert scores["val/ap"] == scores["val/pck"] == 1
+
+
+def test_perfect_poses_score_one_in_a_herd_and_on_a_lone_files_held_out_detections(tiny):
+    shutil.copytree(tiny["pose"] / "images", "images")
+    document = json.loads((tiny["pose"] / "annotations/train.json").read_text())
+    for number, annotation in enumerate(document["annotations"]):
+        annotation.update(image_id=1 + number % 2, score=1)
+    Path("labels.json").write_text(json.dumps(document))
+    Path("boxes.txt").write_text(json.dumps(document["annotations"]))
+    protocol = PoseDataModule(".", val_share=0.5, val_boxes="boxes.txt").split("val").protocol
+    assert len(protocol.detections) == len(protocol.truth.boxes) == 24
+    assert scored(protocol, protocol.truth.keypoints)[0]["ap"] == 1

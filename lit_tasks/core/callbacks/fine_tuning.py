@@ -8,7 +8,7 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from lit_tasks.core import checkpoints
-from lit_tasks.core.errors import some_of
+from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.layers import batch_norms
 from lit_tasks.core.module import TaskModule
 
@@ -39,7 +39,9 @@ class FineTune(Callback):
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self.weights is not None and trainer.ckpt_path is None:
-            log.info(load_weights(cast(TaskModule, module), self.weights))
+            log.info(
+                load_weights(cast(TaskModule, module), self.weights, trainer.state.fn == "fit")
+            )
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.state.fn != "fit":
@@ -70,19 +72,18 @@ class FineTune(Callback):
             parameter.grad = None
 
 
-def load_weights(module: TaskModule, path: str | Path) -> str:
+def load_weights(module: TaskModule, path: str | Path, to_fine_tune: bool = True) -> str:
     """Load all but a head that is for other labels, and return a report of what loaded."""
     checkpoint = checkpoints.read_checkpoint(path)
-    weights: dict[str, Tensor] = checkpoints.weights_in(checkpoint)
+    weights: dict[str, Tensor] = module.adopt(checkpoints.weights_in(checkpoint))
     own = module.state_dict()
     head = _keys_of(module.label_layer, module)
     same_names = True
     if checkpoints.KEY in checkpoint:
         saved = checkpoints.description_in(checkpoint, path)
-        module.check_fits(saved)
+        module.check_fits(saved, to_fine_tune)
         same_names = not (saved["names"] and module.names) or saved["names"] == module.names
     else:
-        weights = module.adopt(weights)
         # Of the module and the layers in it, the file is for the one that shares most names.
         prefixes = ["", *(f"{name}." for name, _ in module.named_modules() if name.count(".") < 2)]
         prefix = max(prefixes, key=lambda prefix: sum(prefix + key in own for key in weights))
@@ -94,6 +95,10 @@ def load_weights(module: TaskModule, path: str | Path) -> str:
     checkpoints.check_weights_fit(weights, own, path, head)
     head_fits = same_names and all(checkpoints.fits(key, weights, own) for key in head)
     new = set() if head_fits else head
+    if new and not (to_fine_tune or module.scores_unseen_labels):
+        raise InputError(
+            f"{path} has no head for this data's labels. Fine-tune it with `fit` first."
+        )
     module.load_state_dict({key: weights[key] for key in own.keys() - new}, strict=False)
     report = f"Loaded {len(own) - len(new)} of {len(own)} tensors from {path}."
     return report + (f" New for this data's labels: {some_of(sorted(new))}." if new else "")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.files import files_in
 from lit_tasks.pose.annotations import AREA_PER_BOX, Annotations, Boxes, Poses
 from lit_tasks.pose.formats.photos import locate_photos
 
@@ -31,7 +32,8 @@ def parse_mpii(people: list[dict[str, Any]], path: Path, folders: Sequence[Path]
         visible.reshape(len(people), len(NAMES)),
     )
     head_sizes = None
-    if (truth := path.with_name(f"gt_{path.stem}.mat")).exists():
+    # mmpose names it mpii_gt_val.mat.
+    for truth in files_in(path.parent, f"*gt_{path.stem.lower().removeprefix('mpii_')}.mat"):
         keypoints, visible, head_sizes = _read_truth(truth, len(people))
 
     centres = np.array([person["center"] for person in people], np.float32)
