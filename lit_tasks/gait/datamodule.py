@@ -27,7 +27,7 @@ PICTURED_FRAMES = 4
 class GaitDataModule(TaskDataModule):
     """Silhouettes, as P x K batches ``(clips [B, T, H, W], labels [B])``.
 
-    Where clips differ in length they are padded, and ``lengths [B]`` follows, on the CPU.
+    Where clips differ in length they are padded, and ``lengths [B]`` follows.
 
     Args:
         root: A folder of <subject>/<type>/<view>/ with images or OpenGait's .pkl files in each,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.files import files_in, read_json
+from lit_tasks.core.files import files_in, image_names, read_json
 from lit_tasks.gait.formats.pickles import open_pickles
 from lit_tasks.gait.formats.silhouettes import read_silhouettes
 from lit_tasks.gait.formats.store import is_store, open_store
@@ -17,7 +17,14 @@ def open_sequences(root: Path, size: int, modality: int | None = None) -> Sequen
         raise InputError(f"There is no folder {root}. Check the path.")
     if is_store(root):
         return open_store(root, size)
-    first = next((folder for folder in sequence_folders(root) if files_in(folder, "*")), None)
+    first = next(
+        (
+            folder
+            for folder in sequence_folders(root)
+            if files_in(folder, "*.pkl") or image_names(folder)
+        ),
+        None,
+    )
     if first and files_in(first, "*.pkl"):
         return open_pickles(root, size, modality)
     return read_silhouettes(root, size)

@@ -12,6 +12,7 @@ from lit_tasks.gait.protocols import Protocol, Trial
 from lit_tasks.gait.ranking import NO_MATE, first_mate_ranks, precisions
 from lit_tasks.gait.reranking import Reranking
 
+FAR = 1e30
 Scores = dict[str, float]
 Chunks = Iterator[tuple[Tensor, Tensor]]
 
@@ -96,7 +97,8 @@ class GaitRetrieval(CollectingMetric):
             mates, left_out = labels[some] == labels[gallery], some == gallery
             if self.protocol.skip_own_view:
                 left_out |= mates & (view_of[some] == view_of[gallery])
-            yield distances.masked_fill_(left_out, torch.inf), mates
+            # An embedding that overflowed is far from all others, and so a miss.
+            yield distances.nan_to_num_(FAR, FAR).masked_fill_(left_out, torch.inf), mates
 
     def _hits(self, ranks: np.ndarray) -> dict[str, np.ndarray]:
         """For each k, 1 for a hit, 0 for a miss, and NaN for what does not count."""

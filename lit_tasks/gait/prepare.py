@@ -25,6 +25,8 @@ def pack_silhouettes(
     """
     if not input.is_dir():
         raise InputError(f"There is no folder {input}. Set --input to the subjects' folder.")
+    if output.resolve().is_relative_to(input.resolve()):
+        raise InputError(f"{output} lies in the data's own folder. Choose another --output.")
     conversion = Conversion(frame_size, align, modality)
     folders, stamps = conversion.survey(input)
     with node_lock(f"prepare-{path_digest(output)}"):

@@ -1,6 +1,7 @@
 """Protocols: which sequences are probes and gallery, and how matches are counted."""
 
 import glob
+import logging
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,6 +13,8 @@ from jsonargparse import ArgumentError, ArgumentParser
 
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.files import natural_order, read_text
+
+log = logging.getLogger(__name__)
 
 SHIPPED = Path(__file__).with_name("protocols.yaml")
 
@@ -115,6 +118,11 @@ def arrange(
     for name, condition in protocol.conditions.items():
         if condition.probes == "partition":
             probes = np.isin(list(map("-".join, keys.tolist())), listed or [])
+            if 0 < probes.sum() < len(set(listed or ())):
+                log.warning(
+                    f"Only {probes.sum()} of the partition's {len(listed or ())} probes "
+                    "are in the data."
+                )
         else:
             probes = _matching(keys, condition.probes)
         gallery = ~probes if condition.gallery == "rest" else _matching(keys, condition.gallery)
@@ -134,7 +142,23 @@ def arrange(
     number_of = {view: n for n, view in enumerate(sorted(set(views), key=natural_order))}
     roles = {name: (probes[used], gallery[used]) for name, (probes, gallery) in roles.items()}
     numbers = np.array([number_of[view] for view in views])
-    return Trial(protocol, keys[used], numbers, list(number_of), roles), used
+    trial = Trial(protocol, keys[used], numbers, list(number_of), roles)
+    _warn_of_trivial_galleries(trial)
+    return trial, used
+
+
+def _warn_of_trivial_galleries(trial: Trial) -> None:
+    gallery = np.any([gallery for _, gallery in trial.roles.values()], axis=0)
+    subjects, views = trial.keys[gallery, 0].tolist(), trial.views[gallery].tolist()
+    if len(set(subjects)) < 2:
+        log.warning("The gallery has one subject, so the scores mean nothing. Score more subjects.")
+    elif trial.protocol.gallery == "per_view" and len(
+        set(zip(subjects, views, strict=True))
+    ) < 2 * len(set(views)):
+        log.warning(
+            "Subjects hardly share their view folders' names, so scores across views mean little. "
+            "If those name clips and not cameras, use a protocol with `gallery: one`."
+        )
 
 
 def _matching(keys: np.ndarray, patterns: list[str]) -> np.ndarray:

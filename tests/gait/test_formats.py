@@ -105,6 +105,8 @@ def test_a_stopped_prepare_goes_on_where_it_was(tiny, aligned, monkeypatch, caps
         pack_silhouettes(tiny["gait"], Path("store"))
     with pytest.raises(InputError, match="unfinished"):
         content("store")
+    with pytest.raises(InputError, match="other data"):
+        pack_silhouettes(tiny["gait"], Path("store"), frame_size=32)
     # As a kill would leave them: the last line cut short, and frames that did not reach the disk.
     for name, lost in {"unfinished.jsonl": 9, "frames.u8": 7 * 64 * 64}.items():
         Path("store", name).write_bytes(Path("store", name).read_bytes()[:-lost])
@@ -122,6 +124,16 @@ def test_a_stopped_prepare_goes_on_where_it_was(tiny, aligned, monkeypatch, caps
     ]
     assert "holds other data" in refusal(command, capsys)
     assert_same(content("store"), aligned)
+
+
+def test_prepare_refuses_a_store_with_more_than_the_input_or_inside_it(aligned):
+    write_pickles(dict(list(aligned.items())[:8]))
+    pack_silhouettes(Path("pkl"), Path("store"))
+    shutil.rmtree("pkl/002")
+    with pytest.raises(InputError, match="other data"):
+        pack_silhouettes(Path("pkl"), Path("store"))
+    with pytest.raises(InputError, match="own folder"):
+        pack_silhouettes(Path("pkl"), Path("pkl"))
 
 
 def test_a_store_of_format_1_opens_and_a_cut_one_is_named():

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import cv2
@@ -87,9 +88,10 @@ def test_probes_with_no_mate_are_counted(skip, rank1):
 
 
 @pytest.mark.parametrize("name", ["casia_b", "gait3d"])
-def test_a_collapsed_embedding_is_no_hit(name):
+@pytest.mark.parametrize("value", [1, torch.nan])
+def test_a_collapsed_embedding_is_no_hit(name, value):
     keys, embeddings, listed = scored_set(name)
-    scores, _ = scored(name, keys, torch.ones_like(embeddings), listed)
+    scores, _ = scored(name, keys, torch.full_like(embeddings, value), listed)
     assert scores["rank1"] == 0
     assert scores.get("map", 0) < 0.05
 
@@ -122,7 +124,9 @@ def test_a_bad_protocol_is_named(text, message):
 
 def test_a_run_writes_its_view_matrix_and_tests_on_another_data_set(new_run, tiny):
     Path("own.yaml").write_text("gallery: one\nconditions:\n  all: {probes: ['*/nm-02/020']}")
-    Path("split.json").write_text(json.dumps({"TRAIN_SET": [], "TEST_SET": ["001", "002", "999"]}))
+    Path("split.json").write_text(json.dumps({"TRAIN_SET": [], "TEST_SET": ["71", "72", "99"]}))
+    for subject in "123":
+        shutil.copytree(tiny["gait"] / f"00{subject}", f"other/7{subject}")
     run = new_run("gait").fit()
     header, *rows = csv.reader((run.folder / "val_views.csv").read_text().splitlines())
     matrix = np.array([row[2:] for row in rows], float)
@@ -132,13 +136,24 @@ def test_a_run_writes_its_view_matrix_and_tests_on_another_data_set(new_run, tin
     )
     assert cv2.imread(str(run.folder / "pictures/val_views.png")).std() > 10
     args = (
-        f"--data.test_root={tiny['gait']}",
+        "--data.test_root=other",
         "--data.test_partition=split.json",
         "--data.test_protocol=own.yaml",
     )
     main(run.command(*args, subcommand="test"))
     assert run.metrics["test/rank1"] in (0, 0.5, 1)
     assert 0 < run.metrics["test/map"] <= 1
+
+
+def test_a_trial_that_cannot_mean_much_is_warned_of(caplog):
+    keys, _, listed = scored_set("gait3d")
+    arrange(read_protocol("gait3d"), keys, [*listed, "absent"])
+    keys, _, _ = scored_set("oumvlp")
+    arrange(read_protocol("oumvlp"), keys[keys[:, 0] == "001"], None)
+    keys[:, 2] = np.arange(len(keys))
+    arrange(read_protocol("oumvlp"), keys, None)
+    assert [message[:12] for message in caplog.messages][1:] == ["The gallery ", "Subjects har"]
+    assert f"{len(listed)} of the partition's {len(listed) + 1}" in caplog.messages[0]
 
 
 def test_a_name_like_a_formula_stays_text():

@@ -26,6 +26,7 @@ PUBLISHED = {
     "gaitset": (GaitSet, "none"),
     "gaitpart": (GaitPart, "none"),
     "gaitgl": (GaitGL, "linear"),
+    "gaitgl_large": (partial(GaitGL, (32, 64, 128, 256), 2, 2), "linear"),
     "gaitbase": (GaitBase, "bn_neck"),
     **{f"deepgaitv2_{m}": (partial(DeepGaitV2, m, (1, 2, 1, 1)), "bn_neck") for m in MODES},
 }
@@ -118,6 +119,13 @@ def test_a_gaitgl_clip_shorter_than_its_stride_is_played_again():
     torch.testing.assert_close(net(clips), net(clips.repeat(1, 2, 1, 1)))
 
 
+def test_gaitgls_mean_has_a_gradient_where_a_row_is_dark():
+    net = SMALL["gaitgl"]()
+    net.power.data.fill_(9)
+    net.to_parts([torch.zeros(1, 4, 4, 2)]).sum().backward()
+    assert net.power.grad.isfinite()
+
+
 def test_recomputing_activations_changes_nothing():
     results, clips = [], torch.rand(3, 4, 8, 8)
     for recompute in (False, True):
@@ -133,6 +141,9 @@ def test_a_batch_with_a_very_long_clip_is_scored_clip_by_clip(monkeypatch):
     batch = torch.rand(2, 9, 8, 8), torch.arange(2), torch.tensor([9, 3])
     expected = model.predict_step(batch, 0)
     monkeypatch.setattr(module, "MAX_PADDED_FRAMES", 10)
+    shapes = []
+    model.net.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape[:2]))
     torch.testing.assert_close(model.predict_step(batch, 0), expected)
+    assert shapes == [(1, 9), (1, 3)]
     with pytest.raises(InputError, match="lengths"):
         model(batch[0], torch.tensor([0, 3]))

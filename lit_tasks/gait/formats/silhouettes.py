@@ -59,9 +59,10 @@ class Conversion:
         return np.pad(frame, ((0, 0), (spare // 2, spare - spare // 2)))
 
     def _files(self, folder: Path) -> list[Path]:
+        if pickled := pickle_in(folder, self.modality):
+            return [pickled]
         # Some data sets keep each sequence's mean image among its frames.
-        images = [folder / name for name in image_names(folder) if name.lower() != "gei.png"]
-        return images or list(filter(None, [pickle_in(folder, self.modality)]))
+        return [folder / name for name in image_names(folder) if name.lower() != "gei.png"]
 
     def _stamp(self, folder: Path) -> str:
         files = [

@@ -9,14 +9,15 @@ sequence, where the stamp stands for its source files. Until the store is whole,
 import json
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.errors import InputError, RunError, some_of
 from lit_tasks.core.files import read_text, replacing
 from lit_tasks.core.progress import in_parallel
 from lit_tasks.gait.formats.tree import map_frames
@@ -59,7 +60,10 @@ def open_store(folder: Path, size: int) -> StoredSequences:
         raise InputError(f"{folder / INDEX} is damaged. {remedy}") from error
     if side != size:
         raise InputError(f"{folder} has frames {side} rows high. Set data.frame_size to {side}.")
-    if (folder / FRAMES).stat().st_size != lengths.sum() * size**2:
+    if (
+        not (folder / FRAMES).exists()
+        or (folder / FRAMES).stat().st_size != lengths.sum() * size**2
+    ):
         raise InputError(f"{folder / FRAMES} does not have the frames that {INDEX} lists. {remedy}")
     kept = lengths > 0
     if not kept.any():
@@ -81,16 +85,28 @@ def write_store(
     """Fill a store from sequence folders, going on from where an earlier call was stopped."""
     header = {"format": FORMAT_VERSION, "size": size}
     wanted = [[*source.parts[-3:], stamp] for source, stamp in zip(sources, stamps, strict=True)]
+    other_data = InputError(f"{folder} holds other data. Remove it, or choose another --output.")
     if (folder / INDEX).exists():
-        if len(_reusable(folder, INDEX, header, wanted)) != len(wanted):
-            raise InputError(f"{folder} holds other data. Remove it, or choose another --output.")
+        listed = _read_list(folder / INDEX)
+        if not len(listed[1:]) == len(_reusable(folder, listed, header, wanted)) == len(wanted):
+            raise other_data
         return
-    done = _reusable(folder, UNFINISHED, header, wanted)
+    listed = _read_list(folder / UNFINISHED) if (folder / UNFINISHED).exists() else []
+    begun_alike = listed[:1] == [header] and all(
+        _is(*pair) for pair in zip(listed[1:2], wanted, strict=False)
+    )
+    if (folder / FRAMES).exists() and not begun_alike:
+        raise other_data
+    done = _reusable(folder, listed, header, wanted)
     with replacing(folder / UNFINISHED) as file:
         file.writelines(f"{json.dumps(line)}\n".encode() for line in (header, *done))
     rest = sources[len(done) :]
     log.info(f"Aligning {len(rest):,} sequences into {folder}.")
-    with (folder / FRAMES).open("ab") as data, (folder / UNFINISHED).open("a") as index:
+    with (
+        _failing_clearly(folder / FRAMES),
+        (folder / FRAMES).open("ab") as data,
+        (folder / UNFINISHED).open("a") as index,
+    ):
         data.truncate(sum(entry[3] for entry in done) * size**2)
         for entry, frames in zip(
             wanted[len(done) :], in_parallel(frames_of, rest, "Aligning"), strict=True
@@ -103,18 +119,36 @@ def write_store(
     (folder / UNFINISHED).rename(folder / INDEX)
 
 
-def _reusable(
-    folder: Path, name: str, header: dict[str, int], wanted: list[list[str]]
-) -> list[Any]:
-    """The first entries of a list that are whole, have their frames, and are the ones wanted."""
-    if not ((folder / name).exists() and (folder / FRAMES).exists()):
-        return []
+@contextmanager
+def _failing_clearly(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"Could not write {path}: {error.strerror}. "
+            "Free some space, then run the same command again."
+        ) from error
+
+
+def _read_list(path: Path) -> list[Any]:
     # A kill may have cut the last line short.
-    lines = [json.loads(line) for line in read_text(folder / name).split("\n")[:-1]]
+    return [json.loads(line) for line in read_text(path).split("\n")[:-1]]
+
+
+def _is(entry: list[Any], wanted: list[str]) -> bool:
+    return [*entry[:3], entry[4]] == wanted
+
+
+def _reusable(
+    folder: Path, listed: list[Any], header: dict[str, int], wanted: list[list[str]]
+) -> list[Any]:
+    """The first listed entries that have their frames, and are the ones wanted."""
+    if listed[:1] != [header] or not (folder / FRAMES).exists():
+        return []
     room, done = (folder / FRAMES).stat().st_size // header["size"] ** 2, []
-    for entry, expected in zip(lines[1:] if lines[:1] == [header] else (), wanted, strict=False):
+    for entry, expected in zip(listed[1:], wanted, strict=False):
         room -= entry[3]
-        if room < 0 or [*entry[:3], entry[4]] != expected:
+        if room < 0 or not _is(entry, expected):
             break
         done.append(entry)
     return done

@@ -65,9 +65,7 @@ class GaitNet(Rebuildable, nn.Module):
             features = self.encode(clips.flatten(0, 1)[:, None], packing)
             maxima = list(map(packing.strided(self.time_stride, clips.device).maximum, features))
         else:
-            maxima = self._maxima_by_window(
-                clips, [longest] * count if lengths is None else lengths.tolist()
-            )
+            maxima = self._maxima_by_window(clips, lengths)
         parts = self.to_parts(maxima)
         # The triplet margin is small beside the embeddings, and half precision would blur it.
         with torch.autocast(clips.device.type, enabled=False):
@@ -75,7 +73,10 @@ class GaitNet(Rebuildable, nn.Module):
                 "bpc,pcd->bpd", parts.to(self.part_weights.dtype), self.part_weights
             )
 
-    def _maxima_by_window(self, clips: Tensor, lengths: list[int]) -> list[Tensor]:
+    # Compiled, this would be compiled again for almost every batch's lengths.
+    @torch.compiler.disable
+    def _maxima_by_window(self, clips: Tensor, given: Tensor | None) -> list[Tensor]:
+        lengths = [clips.shape[1]] * len(clips) if given is None else given.tolist()
         maxima: list[Tensor] = []
         for packing, rows, owners, counted in self._plan(lengths, clips.shape[1], clips.device):
             features = self.encode(clips.flatten(0, 1)[rows, None], packing)
@@ -91,7 +92,6 @@ class GaitNet(Rebuildable, nn.Module):
             ]
         return maxima
 
-    @torch.compiler.disable
     def _plan(
         self, lengths: list[int], longest: int, device: torch.device
     ) -> list[tuple[Packing, Tensor, Tensor, Tensor | None]]:

@@ -87,7 +87,9 @@ class GaitGL(GaitNet):
 
     def to_parts(self, maxima: list[Tensor]) -> Tensor:
         cells = cut_strips(maxima[0].to(self.power.dtype), self.embedding_shape[0]).clamp(min=1e-6)
-        return cells.pow(self.power).mean(2).pow(1 / self.power)
+        # Relative to the peak, since the powers of small cells underflow and give a NaN gradient.
+        peaks = cells.detach().amax(2)
+        return peaks * (cells / peaks[:, :, None]).pow(self.power).mean(2).pow(1 / self.power)
 
     def forward(self, clips: Tensor, lengths: Tensor | None = None) -> Tensor:
         return self.norm(super().forward(clips, lengths).mT).mT

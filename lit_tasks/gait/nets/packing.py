@@ -24,7 +24,6 @@ class Packing:
     places: Tensor | None = None
 
     @staticmethod
-    @torch.compiler.disable
     def of(lengths: Tensor, device: torch.device) -> "Packing":
         longest = int(lengths.max())
         real = torch.arange(longest) < lengths[:, None]
