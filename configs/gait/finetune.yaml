@@ -7,7 +7,6 @@ model:
       class_path: lit_tasks.gait.GaitBase
       init_args: {width: 16, strides: [1, 2, 2, 1, 1]}
     triplet_margin: 1.0
-    distance: cosine
     lr: 0.003
     optimizer:
       class_path: torch.optim.AdamW
@@ -19,15 +18,15 @@ model:
 data:
   class_path: lit_tasks.gait.GaitDataModule
   init_args:
-    frames: 5
-    sequences_per_subject: 2
-    batch_size: 20
+    frames: 10
+    sequences_per_subject: 3
+    batch_size: 18
     augmentations:
       - class_path: lit_tasks.core.RandomAffine
         init_args: {degrees: 8, zoom: 0.05, shift: 0.03, probability: 0.7}
       - class_path: lit_tasks.core.RandomErase
         init_args: {probability: 0.3}
 trainer:
-  # Sized for a few dozen people on a CPU. Raise it for more data.
-  max_steps: 1700
-  val_check_interval: 425
+  # Sized for a dozen people on a CPU. Raise it for more data.
+  max_steps: 800
+  val_check_interval: 200
