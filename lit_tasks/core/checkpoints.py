@@ -1,4 +1,4 @@
-"""The checkpoint file: its format version, safe reading and atomic writing."""
+"""The checkpoint file: its format version and safe reading."""
 
 import pickle
 import zipfile
@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch.plugins import TorchCheckpointIO
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.files import replacing
 
 KEY = "lit_tasks"
 """The entry of a Lightning checkpoint that describes the module."""
@@ -104,16 +102,3 @@ def settle_loop_state(checkpoint: dict[str, Any]) -> None:
         # Saved after max_steps cut an epoch short: the rest of that epoch would be skipped.
         for counts in epochs.values():
             counts["processed"] = counts["completed"] = counts["started"] - 1
-
-
-class AtomicCheckpointIO(TorchCheckpointIO):
-    """Writes beside the target and renames, so a kill or a full disk leaves the old file."""
-
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
-    ) -> None:
-        if "://" in str(path):
-            super().save_checkpoint(checkpoint, path, storage_options)
-            return
-        with replacing(Path(path)) as file:
-            torch.save(checkpoint, file)

@@ -14,7 +14,7 @@ from lightning.pytorch.callbacks import Checkpoint, Timer
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from lit_tasks.core.callbacks.signals import StopRequest
-from lit_tasks.core.checkpoints import AtomicCheckpointIO
+from lit_tasks.core.checkpoint_io import AtomicCheckpointIO
 from lit_tasks.core.errors import InputError, RunError
 from lit_tasks.core.files import replacing
 
