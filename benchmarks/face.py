@@ -3,10 +3,10 @@
 Also, alone: starting on a pack of MS1MV3's size, and scoring lists of IJB-C's size.
 """
 
-import sys
 from functools import partial
 
-from benchmarks.harness import Case
+from benchmarks import peers
+from benchmarks.harness import Case, Rival
 
 SIZE = 512
 SGD = {"lr": 0.1, "momentum": 0.9, "weight_decay": 5e-4}
@@ -16,8 +16,8 @@ def _time_steps(meter, loss_of, optimizer, classes, batch):
     import torch
 
     def step():
-        embeddings = torch.randn(batch, SIZE, requires_grad=True)
-        loss_of(embeddings, torch.randint(classes, (batch,))).backward()
+        embeddings = torch.randn(batch, SIZE, requires_grad=True, device=peers.device())
+        loss_of(embeddings, torch.randint(classes, (batch,), device=peers.device())).backward()
         optimizer.step()
         optimizer.zero_grad()
 
@@ -38,7 +38,7 @@ def our_head(classes, rate, batch, meter):
         Margin(straight_through=True),
         optimizer=lambda groups, lr: torch.optim.SGD(groups, **SGD),
         sample_rate=rate,
-    )
+    ).to(peers.device())
     optimizer = module.make_optimizer([{"params": module.parameters()}], SGD["lr"])
     fuse(optimizer, module.device, clipped=False)
     return _time_steps(meter, lambda *inputs: module.head(*inputs)[0], optimizer, classes, batch)
@@ -46,17 +46,13 @@ def our_head(classes, rate, batch, meter):
 
 def peer_head(classes, rate, batch, meter):
     import torch
-    import torch.distributed as dist
 
-    sys.path.insert(0, str(meter.peers / "insightface/recognition/arcface_torch"))
+    peers.start_arcface(meter)
     from losses import CombinedMarginLoss
     from partial_fc_v2 import PartialFC_V2
 
-    # It needs a process group, and calls .cuda() on its own tensors.
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    torch.Tensor.cuda = lambda tensor: tensor
     meter.start()
-    head = PartialFC_V2(CombinedMarginLoss(64, 1.0, 0.5, 0.0), SIZE, classes, rate)
+    head = PartialFC_V2(CombinedMarginLoss(64, 1.0, 0.5, 0.0), SIZE, classes, rate).cuda()
     return _time_steps(meter, head, torch.optim.SGD(head.parameters(), **SGD), classes, batch)
 
 
@@ -126,8 +122,14 @@ CASES = [
     Case(
         f"face/head-batch{batch}-classes{classes}",
         partial(our_head, classes, rate, batch),
-        partial(peer_head, classes, rate, batch),
-        target=3 if batch == 128 else None,
+        [
+            Rival(
+                "PartialFC_V2",
+                partial(peer_head, classes, rate, batch),
+                3 if batch == 128 else None,
+                peers.ARCFACE,
+            )
+        ],
     )
     for batch in (128, 1024)
     for classes, rate in ((360_232, 1.0), (1_000_000, 0.1))

@@ -1,32 +1,17 @@
 """Scoring on one core, and the triplet loss, beside OpenGait. And starting on GREW's size."""
 
 import pickle
-import sys
-import types
 
-from benchmarks.harness import Case
+from benchmarks import peers
+from benchmarks.harness import Case, Rival, one_core
 
 PROBES, GALLERY = 1000, 5369
-
-
-def _import_peer(meter):
-    """It needs a process group and calls .cuda(). Its packages would import every model."""
-    import torch
-    import torch.distributed as dist
-
-    source = meter.peers / "OpenGait/opengait"
-    sys.path.insert(0, str(source))
-    for package in ("modeling", "modeling.losses"):
-        sys.modules[package] = types.ModuleType(package)
-        sys.modules[package].__path__ = [str(source / package.replace(".", "/"))]
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    torch.Tensor.cuda = lambda tensor: tensor
 
 
 def _scored_set():
     import torch
 
-    torch.set_num_threads(1)
+    one_core()
     torch.manual_seed(0)
     labels = torch.arange(PROBES + GALLERY) % PROBES
     return 0.2 * torch.randn(PROBES, 16, 256)[labels] + torch.randn(len(labels), 16, 256), labels
@@ -45,7 +30,9 @@ def our_scoring(meter):
     def score():
         trial, _ = arrange(read_protocol("gait3d"), keys, list(map("-".join, keys[:PROBES])))
         metric = GaitRetrieval(trial)
-        metric.update(embeddings, labels, torch.arange(len(labels)))
+        metric.update(
+            *(x.to(peers.device()) for x in (embeddings, labels, torch.arange(len(labels))))
+        )
         metric.compute()
         metric.reset()
 
@@ -54,14 +41,14 @@ def our_scoring(meter):
 
 
 def peer_scoring(meter):
-    _import_peer(meter)
+    peers.start_opengait(meter)
     from evaluation.metric import cuda_dist, evaluate_rank
 
     embeddings, labels = _scored_set()
     features, labels = embeddings.mT.contiguous().numpy(), labels.numpy()
 
     def score():
-        distances = cuda_dist(features[:PROBES], features[PROBES:]).numpy()
+        distances = cuda_dist(features[:PROBES], features[PROBES:]).cpu().numpy()
         evaluate_rank(distances, labels[:PROBES], labels[PROBES:])
 
     meter.start()
@@ -71,7 +58,10 @@ def peer_scoring(meter):
 def _time_triplet(meter, loss_of, shape):
     import torch
 
-    embeddings, labels = (0.05 * torch.randn(shape)).requires_grad_(), torch.arange(512) // 16
+    embeddings, labels = (
+        (0.05 * torch.randn(shape, device=peers.device())).requires_grad_(),
+        torch.arange(512, device=peers.device()) // 16,
+    )
     meter.start()
     return meter.time(lambda: torch.autograd.grad(loss_of(embeddings, labels).mean(), embeddings))
 
@@ -83,7 +73,7 @@ def our_triplet(meter):
 
 
 def peer_triplet(meter):
-    _import_peer(meter)
+    peers.start_opengait(meter)
     from modeling.losses.triplet import TripletLoss
 
     loss = TripletLoss(0.2)
@@ -118,7 +108,7 @@ def open_indexed_tree(meter):
 
 
 CASES = [
-    Case("gait/scoring", our_scoring, peer_scoring, target=5),
-    Case("gait/triplet", our_triplet, peer_triplet, target=3),
+    Case("gait/scoring", our_scoring, [Rival("OpenGait", peer_scoring, 5, "OpenGait")]),
+    Case("gait/triplet", our_triplet, [Rival("OpenGait", peer_triplet, 3, "OpenGait")]),
     Case("gait/open-128k-sequences", open_indexed_tree, prepare=write_large_tree),
 ]

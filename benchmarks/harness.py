@@ -1,69 +1,175 @@
-"""Timing two sides of one piece of work: in turn, each in a fresh process. Linux only."""
+"""Timing the sides of one piece of work: in turn, each in a fresh process. Linux only."""
 
 import multiprocessing
+import os
 import re
 import statistics
+import sys
+import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+import traceback
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 
-class Meter:
-    """Given to each side, which calls ``start`` after its imports and then ``time``."""
+class _Enough(BaseException):
+    """Ends a training program, past its handlers of errors."""
 
-    def __init__(self, peers, scratch):
-        self.peers, self.scratch = peers, scratch
+
+class Meter:
+    """Given to each side, which calls ``start`` after its imports and returns one of its timings.
+
+    A timing has ``seconds``, ``warm_up`` in seconds too, and ``peak_mb`` since ``start``.
+    """
+
+    def __init__(self, peers, scratch, round):
+        self.peers, self.scratch, self.round = peers, scratch, round
 
     def start(self):
-        """Count memory from here."""
         Path("/proc/self/clear_refs").write_text("5")
         self._base = _status("VmRSS")
 
-    def time(self, work, repeats=3):
-        """The median seconds of ``work`` after one warm-up, and the peak memory since ``start``."""
+    def time(self, work, repeats=3, warm_up=True):
+        """The median time of ``work``."""
         seconds = []
-        for _ in range(1 + repeats):
-            began = time.perf_counter()
+        for _ in range(warm_up + repeats):
+            began = _now()
             work()
-            seconds.append(time.perf_counter() - began)
-        return statistics.median(seconds[1:]), _status("VmHWM") - self._base
+            seconds.append(_now() - began)
+        return self.timing(statistics.median(seconds[warm_up:]), seconds[0] * warm_up)
+
+    def time_steps(self, train, steps, warm_up_steps=2):
+        """The mean time from one optimiser step to the next, in any program that ``train`` runs.
+
+        The warm-up is all that comes before: opening the data, compiling, and the first steps.
+        """
+        from torch.optim.optimizer import register_optimizer_step_post_hook
+
+        marks, done, began = [], 0, _now()
+
+        def mark(*_):
+            nonlocal done
+            done += 1
+            if done in (warm_up_steps, warm_up_steps + steps):
+                marks.append(_now())
+            if len(marks) == 2:
+                raise _Enough
+
+        register_optimizer_step_post_hook(mark)
+        try:
+            train()
+        except _Enough:
+            return self.timing((marks[1] - marks[0]) / steps, marks[0] - began)
+        raise RuntimeError(f"The program ended after {done} steps.")
+
+    def timing(self, seconds, warm_up=0.0):
+        import torch
+
+        on_device = torch.cuda.max_memory_allocated() / 2**20 if torch.cuda.is_initialized() else 0
+        peak = on_device or _status("VmHWM") - self._base
+        return {"seconds": seconds, "warm_up": warm_up, "peak_mb": peak}
+
+
+def _now():
+    import torch
+
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def _status(field):
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
+def one_core():
+    import cv2
+    import torch
+
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    torch.set_num_threads(1)
+    cv2.setNumThreads(0)
+
+
+@dataclass(frozen=True)
+class Rival:
+    """What our side is compared with, and the checkout that it needs, if any."""
+
+    name: str
+    run: Callable
+    target: float | None = None
+    checkout: str | None = None
+
+
 @dataclass(frozen=True)
 class Case:
-    """Each side takes a ``Meter`` and returns its ``time``. ``prepare`` writes shared files."""
+    """``ours`` and each rival take a ``Meter``. ``prepare`` writes the files that they share."""
 
     name: str
     ours: Callable
-    peer: Callable | None = None
-    target: float | None = None
+    rivals: Sequence[Rival] = ()
     prepare: Callable | None = None
 
 
-def _fresh(function, argument):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, argument).result()
+def fresh(function, argument):
+    """The result of a call in a new process, with its own working folder and its output kept."""
+    context = multiprocessing.get_context("spawn")
+    results, sender = context.Pipe(duplex=False)
+    with tempfile.TemporaryDirectory() as folder:
+        process = context.Process(target=_quietly, args=(function, argument, folder, sender))
+        process.start()
+        sender.close()
+        try:
+            return results.recv()
+        except EOFError:
+            raise RuntimeError(Path(folder, "output").read_text()[-3000:]) from None
+        finally:
+            process.join()
+
+
+def _quietly(function, argument, folder, sender):
+    os.chdir(folder)
+    # The peers' loaders count on workers that inherit their state.
+    multiprocessing.set_start_method("fork", force=True)
+    with Path("output").open("w") as output:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(output.fileno(), stream.fileno())
+    try:
+        sender.send(function(argument))
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        # A program that was stopped in mid-step leaves workers that would keep the process alive.
+        for child in multiprocessing.active_children():
+            child.kill()
+        sys.stdout.flush()
+        os._exit(0)
 
 
 def measure(case, peers, scratch, rounds):
-    """One row of results. Times are in seconds, and a ratio above 1 is in our favour."""
-    if case.prepare:
-        _fresh(case.prepare, scratch)
-    sides = {"ours": case.ours} | ({"peer": case.peer} if peers and case.peer else {})
-    runs = [{n: _fresh(f, Meter(peers, scratch)) for n, f in sides.items()} for _ in range(rounds)]
-    row = {"name": case.name, "ours": None, "peer": None, "ratio": None, "target": case.target}
-    for side in sides:
-        seconds, megabytes = zip(*(run[side] for run in runs), strict=True)
-        row[side] = statistics.median(seconds)
-        row[f"{side}_spread"] = (max(seconds) - min(seconds)) / row[side]
-        row[f"{side}_peak_mb"] = max(megabytes)
-    if "peer" in sides:
-        row["ratio"] = row["peer"] / row["ours"]
-        row["memory_share"] = row["ours_peak_mb"] / max(1, row["peer_peak_mb"])
-    return row
+    """A row for each rival at hand. Times are in seconds, and a ratio above 1 is in our favour."""
+    rivals = [r for r in case.rivals if not r.checkout or (peers and (peers / r.checkout).is_dir())]
+    sides = [case.ours, *(rival.run for rival in rivals)]
+    runs = ([fresh(side, Meter(peers, scratch, n)) for side in sides] for n in range(rounds))
+    ours, *others = zip(*runs, strict=True)
+    alone = {"name": case.name, "peer": None, "ratio": None, "target": None} | _summary(
+        "ours", ours
+    )
+    rows = []
+    for rival, timings in zip(rivals, others, strict=True):
+        row = alone | _summary("peer", timings)
+        ratio = row["peer"] / row["ours"]
+        rows.append(
+            row | {"name": f"{case.name}, {rival.name}", "ratio": ratio, "target": rival.target}
+        )
+    return rows or [alone]
+
+
+def _summary(side, timings):
+    columns = {key: [timing[key] for timing in timings] for key in timings[0]}
+    seconds = columns.pop("seconds")
+    middle = statistics.median(seconds)
+    spread = (max(seconds) - min(seconds)) / middle if len(seconds) > 1 else None
+    others = {f"{side}_{key}": statistics.median(values) for key, values in columns.items()}
+    return {side: middle, f"{side}_spread": spread, **others}

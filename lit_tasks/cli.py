@@ -4,28 +4,27 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 PACKAGE = Path(__file__).parent
 # A wheel carries the configs inside the package; a checkout has them beside it.
 SHIPPED_ROOT = PACKAGE if (PACKAGE / "configs").is_dir() else PACKAGE.parent
-TRAINER_COMMANDS = {
+COMMANDS = {
     "fit": "train, or resume the run in the run folder",
     "validate": "score a checkpoint on the validation split",
     "test": "score a checkpoint on the test split",
+    "predict": "run a checkpoint on a file or a folder",
+    "export": "write a checkpoint's net as ONNX or as bare weights",
+    "inspect": "read a data set as training would, and report on it",
+    "prepare": "convert data: pack faces, make pairs, align silhouettes",
 }
 
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a command, from ``args`` or else from the command line."""
     args = list(sys.argv[1:] if args is None else args)
-    if args and args[0] in TRAINER_COMMANDS:
-        # Importing torch takes seconds, which --help and configs need not spend.
-        from lit_tasks.core.task_cli import run
-
-        run(_with_shipped_configs(args))
-        return
-    if args[:1] == ["prepare"]:
-        _prepare(args[1:])
+    if args and args[0] in COMMANDS:
+        _run(args[0], _with_shipped_configs(args[1:]))
         return
     name = _parser().parse_args(args).name
     shipped = _shipped_configs()
@@ -39,20 +38,47 @@ def main(args: Sequence[str] | None = None) -> None:
         sys.exit(f"error: {name} is not a shipped config; `lit-tasks configs` lists them.")
 
 
-def _prepare(args: list[str]) -> None:
-    from jsonargparse import auto_cli
-
-    from lit_tasks import face, gait
+def _run(command: str, args: list[str]) -> None:
+    # Importing torch takes seconds, which --help and configs need not spend.
     from lit_tasks.core.console import command_output
 
-    conversions = {
-        "pack": face.pack_faces,
-        "pairs": face.make_pair_list,
-        "bin": face.make_pair_bin,
-        "silhouettes": gait.pack_silhouettes,
-    }
     with command_output():
-        auto_cli(conversions, args, as_positional=False, prog="lit-tasks prepare")  # type: ignore[arg-type]
+        if command == "inspect":
+            from lit_tasks.core import inspection
+
+            inspection.run(args)
+        elif command == "prepare":
+            from jsonargparse import auto_cli
+
+            from lit_tasks import face, gait
+
+            conversions = {
+                "pack": face.pack_faces,
+                "pairs": face.make_pair_list,
+                "bin": face.make_pair_bin,
+                "silhouettes": gait.pack_silhouettes,
+            }
+            auto_cli(conversions, args, as_positional=False, prog="lit-tasks prepare")  # type: ignore[arg-type]
+        elif command in ("predict", "export"):
+            from lit_tasks import inference
+
+            _call(getattr(inference, command), args)
+        else:
+            from lit_tasks.core import task_cli
+
+            task_cli.run([command, *args])
+
+
+def _call(function: Any, args: list[str]) -> None:
+    """Like ``auto_cli``, which would take ``--config`` for its own."""
+    from lit_tasks.core.configs import ShortErrorParser
+
+    summary = COMMANDS[function.__name__].capitalize()
+    parser = ShortErrorParser(prog=f"lit-tasks {function.__name__}", description=summary)
+    # Its type in Python would let the command line build a module.
+    parser.add_argument("--ckpt_path", required=True, help="A checkpoint, or a file of weights.")
+    parser.add_function_arguments(function, skip={"ckpt_path"}, as_group=False)
+    function(**parser.parse_args(args).as_dict())
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -62,9 +88,8 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Try: lit-tasks fit --config configs/face/demo.yaml",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command, summary in TRAINER_COMMANDS.items():
+    for command, summary in COMMANDS.items():
         commands.add_parser(command, help=summary)
-    commands.add_parser("prepare", help="convert data: pack faces, make pairs, align silhouettes")
     configs = commands.add_parser("configs", help="list the shipped configs, or print one")
     configs.add_argument("name", nargs="?", help="such as configs/face/demo.yaml")
     return parser

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from lit_tasks.cli import main
 from tests.support import HEADLINES, LIT_TASKS, REPO, TASKS, callbacks_arg, finish, refusal, start
 
-OWN_CONFIGS = {"demo", "finetune", "orl", "lspet", "casia_a", "fashion_mnist"}
+OWN_CONFIGS = {"demo", "finetune", "orl", "lspet", "casia_a", "fashion_mnist", "fashion_mnist_fast"}
 TERMS = {
     "classification": ["cross_entropy"],
     "face": ["margin_softmax"],
@@ -51,6 +51,7 @@ def test_fit_fills_the_run_folder_and_validate_and_test_repeat_its_score(task, n
 def test_our_own_configs_train_on_generated_files(config, tiny, tmp_path):
     task = config.parent.name
     adjustments = {
+        "classification": ["--model.net.pretrained=false"] * (config.stem == "finetune"),
         "face": ["--model.net.pretrained=false"] * (config.stem != "demo"),
         "gait": ["--data.val_subjects=3", "--data.gallery_types=[nm-01]"],
         "pose": ["--model.net.pretrained=false"],

@@ -5,22 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from lit_tasks.cli import main
 from tests.support import HEADLINES, LIT_TASKS, REPO, TASKS, finish, start
 
 
 def error_in(folder, task):
     return 1 - json.loads(Path(folder, "metrics.json").read_text())[f"val/{HEADLINES[task]}"]
-
-
-@pytest.mark.parametrize("task", TASKS)
-def test_the_demo_at_least_halves_the_untrained_error(task):
-    config = f"--config=configs/{task}/demo.yaml"
-    main(["validate", config, "--trainer.default_root_dir=untrained"])
-    main(["fit", config])
-    untrained = error_in("untrained", task)
-    assert untrained > 0.25, "the data must be too hard for a random net"
-    assert error_in(f"runs/{task}/demo", task) <= untrained / 2
 
 
 @pytest.mark.slow

@@ -6,6 +6,8 @@ model:
       class_path: lit_tasks.gait.GaitBase
       init_args: {width: 16, strides: [1, 2, 2, 1, 1], parts: 16, embedding_size: 64}
     triplet_margin: 1.0
+    distance: cosine
+    flip_test: true
     lr: 0.003
     optimizer:
       class_path: torch.optim.AdamW
@@ -17,6 +19,7 @@ model:
 data:
   class_path: lit_tasks.gait.GaitDataModule
   init_args:
+    remove_specks: true
     val_subjects: 10
     gallery_types: [nm-01, nm-02]
     frames: 10
@@ -29,4 +32,4 @@ data:
         init_args: {probability: 0.3}
 trainer:
   max_steps: 800
-  val_check_interval: 400
+  val_check_interval: 800

@@ -1,38 +1,42 @@
 """The DataModule for image classification."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from torch import nn
 
 from lit_tasks.classification import demo
-from lit_tasks.classification.formats.folders import read_class_folders
-from lit_tasks.classification.formats.idx import find_idx, read_idx_split
 from lit_tasks.classification.formats.torch_dataset import DatasetFactory, read_dataset
-from lit_tasks.classification.samples import ClassSamples, Source
+from lit_tasks.classification.layout import held_out, open_sources
+from lit_tasks.classification.samples import ClassSamples, ResidentSamples, Source
+from lit_tasks.classification.sampling import BalancedSampler
+from lit_tasks.classification.transforms import mix
 from lit_tasks.core.cache import digest
 from lit_tasks.core.datamodule import TaskDataModule
-from lit_tasks.core.errors import check_fractions
-from lit_tasks.core.files import split_folder
+from lit_tasks.core.errors import InputError, check_fractions
+from lit_tasks.core.files import typed_path
 from lit_tasks.core.images import Size, height_and_width
+from lit_tasks.core.sampling import Samples, TrainSampler
 
 PHOTO_SIZE = 224
-HELD_OUT_SHARE = 0.1
 
 
 class ClassificationDataModule(TaskDataModule):
-    """Class folders, IDX files or any torchvision data set, as ``(images, labels)`` batches.
+    """Class folders, label lists, IDX files or a data set class, as ``(images, labels)`` batches.
 
-    A set with only train and test is validated on test. From a set with only train, a tenth of
-    each class is held out, the same for every seed.
+    A set with only train and test is validated on test.
 
     Args:
-        root: A folder with train/<class>/ and val/ or test/, or with class folders alone, or
-            with IDX files; or the root of train_set.
-        image_size: Height and width. By default IDX images keep theirs, and others get 224.
+        root: A folder with train/<class>/ and val/ or test/, or with class folders alone, or with
+            train.csv or IDX files; a CSV file of paths and labels; or the root of train_set.
+        image_size: Height and width. By default IDX images keep theirs, and others get the
+            checkpoint's or the pretrained net's, or else 224.
         channels: 1 for grey, 3 for RGB. By default IDX images keep theirs, and others get 3.
         min_crop_area: Below 1, training cuts a random window of at least this share of the image.
         eval_crop: Otherwise the central window is cut, with this share of each side.
@@ -43,12 +47,21 @@ class ClassificationDataModule(TaskDataModule):
         batch_size: The global training batch, split over the ranks.
         eval_batch_size: The batch of each device when scoring.
         num_workers: Loader processes per device; by default none on a CPU, else up to 12.
+        val_share: Without a validation or test split, the share of each class that is held out.
+        label_column: The header of a list's labels, if it is not label, class or category.
+        balanced: Whether training draws every class equally often.
+        sample_augmentations: Applied in turn to each training crop as a PIL image, in the
+            workers; such as torchvision.transforms.v2.TrivialAugmentWide.
+        mixup: MixUp's alpha. With it or cutmix, training labels are shares [B, classes].
+        cutmix: CutMix's alpha.
+        train_sizes: Training's sizes, each for an equal share of the run; by default image_size.
+        cache_side: Shrink photos once to this shorter side, into JPEGs in the cache folder.
+        resident_mb: A split that has no random crop or sample augmentation stays on the device,
+            if it takes at most so many megabytes.
     """
 
     demo_name = demo.NAME
     write_demo = staticmethod(demo.write_demo)
-    # ClassSamples fetches whole batches.
-    collate = tuple
 
     def __init__(
         self,
@@ -64,12 +77,28 @@ class ClassificationDataModule(TaskDataModule):
         batch_size: int = 128,
         eval_batch_size: int = 128,
         num_workers: int | None = None,
+        val_share: float = 0.1,
+        label_column: str | None = None,
+        balanced: bool = False,
+        sample_augmentations: Sequence[Callable] = (),
+        mixup: float = 0.0,
+        cutmix: float = 0.0,
+        train_sizes: Sequence[Size] = (),
+        cache_side: int | None = None,
+        resident_mb: float = 500.0,
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
         check_fractions(min_crop_area=min_crop_area, eval_crop=eval_crop)
+        if not 0 <= val_share < 1 or min(mixup, cutmix) < 0:
+            raise InputError("Keep data.val_share in 0..1, and mixup and cutmix at 0 or more.")
         self.image_size, self.channels = image_size, channels
         self.min_crop_area, self.eval_crop = min_crop_area, eval_crop
         self.factories = {"train": train_set, "val": val_set, "test": test_set}
+        self.val_share, self.label_column, self.balanced = val_share, label_column, balanced
+        self.sample_augmentations, self.mixup, self.cutmix = sample_augmentations, mixup, cutmix
+        self.train_sizes = [height_and_width(size) for size in train_sizes]
+        self.cache_side, self.resident_mb = cache_side, resident_mb
+        self._photo_size: Size = PHOTO_SIZE
 
     @property
     def num_classes(self) -> int:
@@ -77,64 +106,114 @@ class ClassificationDataModule(TaskDataModule):
 
     @property
     def names(self) -> list[str]:
-        return self._train.names
+        return self._sources["train"].names
 
     @property
     def fingerprint(self) -> str:
-        return digest(self._train.identity, self._train.labels)
+        return digest(self._sources["train"].identity, self._sources["train"].labels)
 
     @property
     def preprocessing(self) -> dict[str, Any]:
-        images = self._train.images
-        *size, channels = (PHOTO_SIZE, PHOTO_SIZE, 3) if callable(images) else images.shape[1:]
+        images = self._sources["train"].images
+        if callable(images):
+            return self._preprocessing(self._photo_size, 3)
+        return self._preprocessing(images.shape[1:3], images.shape[3])
+
+    def assumed(self, count: int) -> tuple[None, dict[str, Any]]:
+        return None, self._preprocessing(self._photo_size, 3)
+
+    def _preprocessing(self, size: Any, channels: int) -> dict[str, Any]:
         return {
-            "size": height_and_width(self.image_size or (size[0], size[1])),
+            "size": height_and_width(self.image_size or size),
             "channels": self.channels or channels,
             "eval_crop": self.eval_crop,
         }
 
+    @cached_property
+    def folder(self) -> Path:
+        root = typed_path(self.root)
+        # A data set class can download itself into a folder that is missing.
+        return root if root.is_file() or self.factories["train"] else super().folder
+
+    def suit(self, module: Any) -> None:
+        size = getattr(module, "image_size", None)
+        if size and size != self._photo_size and self.image_size is None:
+            self._photo_size = size
+            self._splits.clear()
+
     def read_split(self, split: str) -> ClassSamples | None:
-        source = self._train if split == "train" else self._scored[split]
-        if split == "test" or self._scored["val"] is not None:
-            rows = np.arange(len(source.labels) if source else 0)
-        else:
-            source = self._train
-            rows = np.flatnonzero(held_out(source.labels) == (split == "val"))
+        sources = {"val": self._sources.get("test")} | self._sources
+        source = sources.get(split)
+        rows = np.arange(len(source.labels) if source else 0)
+        if split != "test" and sources["val"] is None:
+            source = self._sources["train"]
+            rows = np.flatnonzero(held_out(source.labels, self.val_share) == (split == "val"))
         if source is None or not len(rows):
             return None
-        return ClassSamples(source, rows, min_crop_area=self.min_crop_area, **self.preprocessing)
-
-    @cached_property
-    def _train(self) -> Source:
-        return self._read("train") or read_class_folders(self.folder)
-
-    @cached_property
-    def _scored(self) -> dict[str, Source | None]:
-        val, test = (
-            source and source.with_names(self.names, self.folder)
-            for source in (self._read("val"), self._read("test"))
+        if split != "train":
+            return ClassSamples(source, rows, **self.preprocessing)
+        settings: dict[str, Any] = self.preprocessing | (
+            {"size": max(self.train_sizes)} if self.train_sizes else {}
         )
-        return {"val": val or test, "test": test}
+        return ClassSamples(
+            source.shrunk(self.cache_side) if self.cache_side else source,
+            rows,
+            min_crop_area=self.min_crop_area,
+            transforms=self.sample_augmentations,
+            **settings,
+        )
 
-    def _read(self, split: str) -> Source | None:
-        factory = self.factories[split]
-        if factory is not None:
-            # The folder may be missing: a data set can download itself into it.
-            return read_dataset(factory, Path(self.root).expanduser())
-        if self.factories["train"] is not None:
+    def train_sampler(self, world_size: int, rank: int) -> TrainSampler:
+        if not self.balanced:
+            return super().train_sampler(world_size, rank)
+        train: Any = self.split("train")
+        return BalancedSampler(train.labels, self.batch_size, self.seed, world_size, rank)
+
+    def resident(self, samples: Any, device: torch.device) -> Samples:
+        megabytes = len(samples) * samples.channels * math.prod(samples.size) / 1e6
+        fits = samples.is_fixed and megabytes <= self.resident_mb
+        return ResidentSamples(samples, device) if fits else samples
+
+    def augmented(self, batch: Any) -> Any:
+        size, mixing = self._size_now() or batch[0].shape[2:], self.mixup or self.cutmix
+        if size == batch[0].shape[2:] and not mixing:
+            return super().augmented(batch)
+        images, labels = batch[0] / 255, batch[1]
+        if size != images.shape[2:]:
+            images = F.interpolate(images, size, mode="bilinear", antialias=True)
+        images = self.augment(images)
+        if mixing:
+            return mix(images, labels, self.num_classes, self.mixup, self.cutmix)
+        return images, labels
+
+    def _size_now(self) -> tuple[int, int] | None:
+        if len(self.train_sizes) < 2 or self.trainer is None:
             return None
-        if find_idx(self.folder, "train"):
-            return read_idx_split(self.folder, split)
-        folder = split_folder(self.folder, split)
-        # Without a train folder, one called test or val is a class.
-        has_splits = split_folder(self.folder, "train") is not None
-        return read_class_folders(folder) if folder and has_splits else None
+        total = self.trainer.estimated_stepping_batches
+        if not 0 < total < math.inf:
+            raise InputError("data.train_sizes needs trainer.max_steps or trainer.max_epochs.")
+        stage = int(len(self.train_sizes) * self.trainer.global_step // total)
+        return self.train_sizes[min(stage, len(self.train_sizes) - 1)]
 
+    def captions(self, batch: Any) -> list[str]:
+        if batch[1].ndim == 1:
+            return super().captions(batch)
+        return [
+            "\n".join(f"{s:.0%} {self.names[n]}" for s, n in zip(*top, strict=True) if s)
+            for top in zip(*(column.tolist() for column in batch[1].topk(2)), strict=True)
+        ]
 
-def held_out(labels: np.ndarray) -> np.ndarray:
-    """A mask over a tenth of each class, rounded up, that leaves each class a training sample."""
-    order = np.lexsort((np.random.default_rng(0).permutation(len(labels)), labels))
-    counts = np.bincount(labels)
-    place_in_class = np.empty(len(labels), int)
-    place_in_class[order] = np.arange(len(labels)) - (counts.cumsum() - counts)[labels[order]]
-    return place_in_class < np.minimum(np.ceil(counts * HELD_OUT_SHARE), counts - 1)[labels]
+    @cached_property
+    def _sources(self) -> dict[str, Source]:
+        sources = {} if self.factories["train"] else open_sources(self.folder, self.label_column)
+        sources |= {
+            n: read_dataset(make, self.folder) for n, make in self.factories.items() if make
+        }
+        names = sources["train"].names
+        if len(names) < 2:
+            raise InputError(
+                f"{self.folder} has one class, {names[0]}. Training needs two or more."
+            )
+        return {
+            n: s if n == "train" else s.with_names(names, self.folder) for n, s in sources.items()
+        }

@@ -1,10 +1,15 @@
 """Classification scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 from torchmetrics import Metric
+
+from lit_tasks.core.errors import InputError
+from lit_tasks.core.metrics import CollectingMetric
 
 
 class TopKAccuracy(Metric):
@@ -35,3 +40,103 @@ class TopKAccuracy(Metric):
 
     def compute(self) -> dict[str, Tensor]:
         return {f"top{k}": hits / self.count for k, hits in zip(self.ks, self.hits, strict=True)}
+
+
+class Confusions(CollectingMetric):
+    """Counts which classes are taken for which, in memory that grows with the samples alone.
+
+    Attributes:
+        counts: After ``compute``, rows of (true class, predicted class, samples).
+    """
+
+    def __init__(self) -> None:
+        super().__init__("pairs")
+        self.counts = torch.zeros(0, 3, dtype=torch.long)
+
+    def update(self, logits: Tensor, labels: Tensor) -> None:
+        self.keep(torch.stack([labels, logits.argmax(1)], 1))
+
+    def compute(self) -> dict[str, Tensor]:
+        self.counts = torch.column_stack(self.kept()[0].cpu().unique(dim=0, return_counts=True))
+        samples, hits = self.by_class()
+        return {"mean_class_accuracy": (hits / samples)[samples > 0].mean()}
+
+    def by_class(self, classes: int = 0) -> tuple[Tensor, Tensor]:
+        """How many samples each class has, and how many of them were right."""
+        true, predicted, count = self.counts.T
+        zeros = count.new_zeros(max(classes, int(true.max()) + 1))
+        return zeros.index_add(0, true, count), zeros.index_add(
+            0, true, count * (true == predicted)
+        )
+
+
+class ConfidentMistakes(CollectingMetric):
+    """Keeps thumbnails of the wrong answers with the highest probability.
+
+    ``compute`` gives their images, true classes, predicted classes and probabilities.
+    """
+
+    labels: list[Tensor]
+
+    def __init__(self, count: int = 24, side: int = 128) -> None:
+        super().__init__("images", "labels", "answers", "confidences")
+        self.count, self.side = count, side
+
+    def update(self, logits: Tensor, labels: Tensor, images: Tensor) -> None:
+        confidences, answers = logits.float().softmax(1).max(1)
+        confidences, rows = (confidences * (answers != labels)).topk(min(self.count, len(labels)))
+        pixels = images[rows] if images.is_floating_point() else images[rows] / 255
+        if not self.labels:
+            # That of the first batch, since a plain loader's may differ.
+            self._size = [
+                max(1, round(s * min(1, self.side / max(pixels.shape[2:]))))
+                for s in pixels.shape[2:]
+            ]
+        thumbnails = F.interpolate(pixels[:, :3].float(), self._size, mode="bilinear")
+        self.keep(thumbnails, labels[rows], answers[rows], confidences)
+        for name, worst in zip(self._columns, self._worst(), strict=True):
+            setattr(self, name, [worst])
+
+    def compute(self) -> list[Tensor]:
+        worst = self._worst()
+        return [column[worst[-1] > 0].cpu() for column in worst]
+
+    def _worst(self) -> list[Tensor]:
+        columns = self.kept()
+        rows = columns[-1].topk(min(self.count, len(columns[-1]))).indices
+        return [column[rows] for column in columns]
+
+
+class ClassScores(Metric):
+    """Top-1, top-5, the mean accuracy of the classes, and any further metrics by name.
+
+    Attributes:
+        mistakes: After ``compute``, what ``ConfidentMistakes`` found.
+    """
+
+    full_state_update = False
+
+    def __init__(self, others: Mapping[str, Metric] | None = None) -> None:
+        super().__init__()
+        self.top, self.confusions, self.worst = TopKAccuracy(), Confusions(), ConfidentMistakes()
+        self.others = nn.ModuleList((others or {}).values())
+        self._other_names = list(others or ())
+        self.mistakes: list[Tensor] = []
+
+    def update(self, logits: Tensor, labels: Tensor, images: Tensor) -> None:
+        """Add ``logits [B, classes]`` and ``labels [B]`` of ``images [B, C, H, W]``."""
+        metric: Any
+        for metric in (self.top, self.confusions, *self.others):
+            metric.update(logits, labels)
+        self.worst.update(logits, labels, images)
+
+    def compute(self) -> dict[str, Tensor]:
+        self.mistakes = self.worst.compute()
+        scores = self.top.compute() | self.confusions.compute()
+        metric: Any
+        for name, metric in zip(self._other_names, self.others, strict=True):
+            value = metric.compute()
+            if not isinstance(value, Tensor) or value.numel() != 1:
+                raise InputError(f"model.metrics.{name} must give one number. Set its average.")
+            scores[name] = value.float()
+        return scores

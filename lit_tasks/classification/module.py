@@ -1,15 +1,20 @@
 """The LightningModule for image classification."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torchmetrics import Metric
 
-from lit_tasks.classification.metrics import TopKAccuracy
+from lit_tasks.classification import reports
+from lit_tasks.classification.layer_decay import decayed_groups
+from lit_tasks.classification.metrics import ClassScores
+from lit_tasks.core.errors import InputError, check_fractions
 from lit_tasks.core.module import Losses, TaskModule
-from lit_tasks.core.normalize import normalization_for
+from lit_tasks.core.normalize import Normalize, normalization_for
 from lit_tasks.core.optimizers import OptimizerFactory
 from lit_tasks.core.output_layer import check_outputs, fit_output_layer
 from lit_tasks.core.schedules import Schedule
@@ -18,7 +23,8 @@ from lit_tasks.core.schedules import Schedule
 class ImageClassification(TaskModule):
     """Cross-entropy on batches ``(images [B, C, H, W], labels [B])``; scores top-1 and top-5.
 
-    Images are uint8, or float in 0..1. ``forward`` gives logits ``[B, num_classes]``.
+    Images are uint8, or float in 0..1. Training labels may also be shares ``[B, num_classes]``.
+    ``forward`` gives logits ``[B, num_classes]``.
 
     Args:
         net: Any net from images to logits. Its last layer is replaced if it does not have
@@ -26,8 +32,8 @@ class ImageClassification(TaskModule):
         num_classes: The number of classes; the command takes it from the data.
         output_layer: The name of that last layer, if it is not the last one registered.
         label_smoothing: The share of each target that is spread over all classes.
-        mean: Subtracted from pixels in 0..1, per channel. By default a timm net's own,
-            ImageNet's for other RGB nets, and else 0.5.
+        mean: Subtracted from pixels in 0..1, per channel. By default a checkpoint's, a timm or
+            torchvision net's own, ImageNet's for other RGB nets, and else 0.5.
         std: Divides them, with the same defaults.
         lr: The peak learning rate.
         optimizer: Any torch optimiser; the module gives it the parameters and lr.
@@ -37,10 +43,16 @@ class ImageClassification(TaskModule):
             for. If set, they are rescaled to the batch in use.
         normalize: Whether the module normalises pixels. Turn it off if your loader does.
         compile: Whether to compile the net.
+        loss: Any module from logits and labels to a loss; by default the cross-entropy.
+        metrics: Further scores by name. Each is a torchmetrics class that takes the number of
+            classes first, such as torchmetrics.classification.MulticlassF1Score.
+        layer_decay: Each layer's lr over that of the next, such as 0.75 to fine-tune a ViT.
+        flip_test: Whether scoring averages the logits with those of the mirrored image.
     """
 
     task = "classification"
     headline = "top1"
+    output_name = "logits"
 
     def __init__(
         self,
@@ -57,7 +69,16 @@ class ImageClassification(TaskModule):
         reference_batch_size: int | None = None,
         normalize: bool = True,
         compile: bool = False,
+        loss: nn.Module | None = None,
+        metrics: dict[str, Callable[[int], Metric]] | None = None,
+        layer_decay: float = 1.0,
+        flip_test: bool = False,
     ) -> None:
+        check_fractions(layer_decay=layer_decay)
+        if loss is not None and label_smoothing:
+            raise InputError(
+                "label_smoothing is for the default loss. Set it in your loss instead."
+            )
         fit_output_layer(net, num_classes, output_layer)
         super().__init__(
             net,
@@ -71,22 +92,66 @@ class ImageClassification(TaskModule):
         )
         self.num_classes = num_classes
         self.output_layer = output_layer
-        self.label_smoothing = label_smoothing
+        self.loss = nn.CrossEntropyLoss(label_smoothing=label_smoothing) if loss is None else loss
+        self.metrics = metrics or {}
+        self.layer_decay, self.flip_test = layer_decay, flip_test
+        self._statistics_are_open = normalize and mean is None and std is None
 
     @property
     def label_layer(self) -> nn.Module:
         return fit_output_layer(self.net, self.num_classes, self.output_layer)
 
+    @property
+    def image_size(self) -> tuple[int, int] | None:
+        """The size that the weights were trained for, if that is known."""
+        published = getattr(self.net, "pretrained_cfg", {}).get("input_size", ())[1:]
+        return self.preprocessing.get("size") or published or None
+
     def losses(self, batch: Sequence[Tensor]) -> Losses:
-        images, labels = batch
+        images, targets = batch
         logits = self(images)
         check_outputs(logits.shape[1], self.num_classes)
-        loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
-        return Losses({"cross_entropy": loss}, (logits.argmax(1) == labels).float().mean())
+        name = "cross_entropy" if isinstance(self.loss, nn.CrossEntropyLoss) else "loss"
+        labels = targets if targets.ndim == 1 else targets.argmax(1)
+        accuracy = (logits.argmax(1) == labels).float().mean()
+        return Losses({name: self.loss(logits.float(), targets)}, accuracy)
 
-    def make_metric(self, dataset: Any) -> TopKAccuracy:
-        return TopKAccuracy()
+    def logits(self, images: Tensor) -> Tensor:
+        """``forward``, averaged with the mirrored images' logits if ``flip_test`` is on."""
+        logits = self(images).float()
+        return (logits + self(images.flip(-1))) / 2 if self.flip_test else logits
 
-    def score(self, batch: Sequence[Tensor], metric: TopKAccuracy) -> None:
+    def make_metric(self, dataset: Any) -> ClassScores:
+        try:
+            return ClassScores(
+                {name: make(self.num_classes) for name, make in self.metrics.items()}
+            )
+        except TypeError as error:
+            raise InputError(
+                f"model.metrics: {error}. Give classes that take the number of classes first."
+            ) from error
+
+    def score(self, batch: Sequence[Tensor], metric: ClassScores) -> None:
         images, labels = batch
-        metric.update(self(images), labels)
+        metric.update(self.logits(images), labels, images)
+
+    def write_reports(self, folder: Path, split: str) -> None:
+        metric, names, pictures = (
+            cast(ClassScores, self.metric),
+            self.names or [],
+            folder / "pictures",
+        )
+        reports.write_class_table(folder / f"{split}_classes.csv", metric.confusions, names)
+        reports.draw_confusions(pictures / f"{split}_confusion.png", metric.confusions, names)
+        reports.draw_mistakes(pictures / f"{split}_mistakes.png", metric.mistakes, names)
+
+    def make_optimizer(self, groups: list[dict[str, Any]], lr: float) -> Optimizer:
+        if self.layer_decay < 1:
+            groups = decayed_groups(groups, self.net, lr, self.layer_decay)
+        return super().make_optimizer(groups, lr)
+
+    def check_fits(self, saved: dict[str, Any], to_fine_tune: bool = False) -> None:
+        # Statistics that were left open follow the weights.
+        if self._statistics_are_open and saved["normalization"]:
+            self.normalize = Normalize(**saved["normalization"]).to(self.device)
+        super().check_fits(saved)

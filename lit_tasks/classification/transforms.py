@@ -1,10 +1,17 @@
-"""The workers' one warp of a photo."""
+"""The workers' crops and policies, and the device's mixing of samples."""
 
 import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
 
+from lit_tasks.core.errors import InputError
 from lit_tasks.core.images import resize
+from lit_tasks.core.transforms import random_span
 
 MAX_STRETCH = 4 / 3
 
@@ -29,3 +36,45 @@ def random_resized_crop(
     columns = min(width, math.ceil(math.sqrt(area * aspect)))
     top, left = rng.integers(height - rows + 1), rng.integers(width - columns + 1)
     return resize(image[top : top + rows, left : left + columns], size)
+
+
+def through_pillow(image: np.ndarray, transforms: Sequence[Callable[..., Any]]) -> np.ndarray:
+    """Apply transforms of PIL images, on which the automatic policies are fastest."""
+    picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
+    for transform in transforms:
+        picture = transform(picture)
+    changed = np.atleast_3d(np.array(picture))
+    if changed.shape != image.shape or changed.dtype != np.uint8:
+        raise InputError(
+            "data.sample_augmentations must give a PIL image of the size and mode that they are "
+            "given. Remove any that crop, make a tensor or normalise."
+        )
+    return changed
+
+
+def mix(
+    images: Tensor, labels: Tensor, num_classes: int, mixup: float, cutmix: float
+) -> tuple[Tensor, Tensor]:
+    """MixUp (Zhang et al., 2018) or CutMix (Yun et al., 2019) of each image with the one before.
+
+    Args:
+        images: ``[B, C, H, W]`` in 0..1.
+        labels: ``[B]``.
+        num_classes: The length of a target.
+        mixup: The alpha of its Beta distribution, or 0 for none.
+        cutmix: Likewise. With both, each sample gets one of the two.
+
+    Returns:
+        The images, and targets ``[B, num_classes]`` that follow each label's share of the pixels.
+    """
+    cut = np.random.random(len(images)) < (0.5 if mixup and cutmix else bool(cutmix))
+    alphas = np.where(cut, cutmix, mixup)
+    draws = torch.tensor(np.stack([np.random.beta(alphas, alphas), cut]), dtype=images.dtype)
+    shares, cuts = draws.to(images.device, non_blocking=True)[..., None, None, None]
+    rows, columns = (random_span(images, shares.sqrt(), side) for side in images.shape[2:])
+    weights = torch.where(cuts > 0, (rows.mT & columns).to(images.dtype), shares)
+    targets = (labels[:, None] == torch.arange(num_classes, device=labels.device)).to(images.dtype)
+    return (
+        torch.lerp(images, images.roll(1, 0), weights),
+        torch.lerp(targets, targets.roll(1, 0), weights.mean((2, 3))),
+    )

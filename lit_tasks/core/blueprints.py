@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 from torch.optim import Optimizer
+from torchmetrics import Metric
 
 from lit_tasks.core.errors import InputError
 
@@ -19,6 +20,8 @@ LIBRARY_KINDS: dict[str, type] = {
     "torchvision.models.": nn.Module,
     "timm.models.": nn.Module,
     "timm.layers.": nn.Module,
+    "timm.loss.": nn.Module,
+    "torchmetrics.classification.": Metric,
     "torch.optim.": Optimizer,
     "timm.optim.": Optimizer,
 }
@@ -80,12 +83,14 @@ def describe(value: Any) -> Any:
     return {"opaque": class_path(type(value))}
 
 
-def is_opaque(description: Any) -> bool:
-    return isinstance(description, dict) and "opaque" in description
+def holds_opaque(description: Any) -> bool:
+    if isinstance(description, dict):
+        return "opaque" in description or holds_opaque(list(description.values()))
+    return isinstance(description, list) and any(map(holds_opaque, description))
 
 
 def rebuild(description: Any, argument: str, trust: Sequence[Any] = ()) -> Any:
-    """The object that ``describe`` described. An optimiser comes back as a factory.
+    """The object that ``describe`` described. An optimiser or metric comes back as a factory.
 
     Args:
         description: Plain data, which may come from an untrusted file.
@@ -96,17 +101,17 @@ def rebuild(description: Any, argument: str, trust: Sequence[Any] = ()) -> Any:
         return [rebuild(item, argument, trust) for item in description]
     if not isinstance(description, dict):
         return description
-    if is_opaque(description):
+    if "opaque" in description:
         raise InputError(
             f"The checkpoint's {argument} holds a {description['opaque']} that was built in "
             f"Python. Pass it in again: load_from_checkpoint(path, {argument}=...)."
         )
     if "class_path" not in description:
         return {key: rebuild(item, argument, trust) for key, item in description.items()}
-    cls = _allowed_class(str(description["class_path"]), argument, trust)
+    cls = allowed_class(str(description["class_path"]), argument, trust)
     arguments = description.get("init_args", {}) | description.get("dict_kwargs", {})
     arguments = rebuild(arguments, argument, trust)
-    if inspect.isclass(cls) and issubclass(cls, Optimizer):
+    if inspect.isclass(cls) and issubclass(cls, Optimizer | Metric):
         return functools.partial(cls, **arguments)
     if arguments.get("pretrained"):
         # The checkpoint brings the weights, so there is nothing to download.
@@ -114,7 +119,8 @@ def rebuild(description: Any, argument: str, trust: Sequence[Any] = ()) -> Any:
     return cls(**arguments)
 
 
-def _allowed_class(path: str, argument: str, trust: Sequence[Any]) -> Any:
+def allowed_class(path: str, argument: str, trust: Sequence[Any]) -> Any:
+    """The class that a checkpoint names, if it may be built."""
     module, _, name = path.rpartition(".")
     for cls in trust:
         if name == cls.__name__ and f"{cls.__module__}.".startswith(f"{module}."):
@@ -129,5 +135,5 @@ def _allowed_class(path: str, argument: str, trust: Sequence[Any]) -> Any:
                 return cls
     raise InputError(
         f"The checkpoint's {argument} names {path}, which is not built without your consent. "
-        f"Import it and call load_from_checkpoint(path, trust=[{name}]), or pass {argument}=..."
+        f"Add --trust {path} to the command, or trust=[{name}] to the call."
     )

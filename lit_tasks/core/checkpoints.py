@@ -1,5 +1,6 @@
 """The checkpoint file: its format version and safe reading."""
 
+import json
 import pickle
 import zipfile
 from collections.abc import Collection
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -22,8 +23,8 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """Map tensors and read plain data. Code in the file is refused, never run."""
     file = Path(path).expanduser()
     try:
-        if file.suffix == ".safetensors":
-            return load_file(file)
+        if file.suffix.lower() == ".safetensors":
+            return _read_safetensors(file)
         # Files from before torch 1.6 are no archives, and cannot be mapped.
         checkpoint = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     except FileNotFoundError as error:
@@ -34,6 +35,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         EOFError,
         OSError,
         LookupError,
+        ValueError,
         SafetensorError,
     ) as error:
         raise InputError(
@@ -43,6 +45,12 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     if not isinstance(checkpoint, dict):
         raise InputError(f"{path} holds no weights by name. Use another checkpoint.")
     return checkpoint
+
+
+def _read_safetensors(path: Path) -> dict[str, Any]:
+    with safe_open(path, "pt") as file:
+        described = (file.metadata() or {}).get(KEY)
+    return {"state_dict": load_file(path)} | ({KEY: json.loads(described)} if described else {})
 
 
 def weights_in(checkpoint: dict[str, Any]) -> dict[str, Any]:
@@ -64,7 +72,9 @@ def description_in(checkpoint: dict[str, Any], path: object = "The checkpoint") 
         raise InputError(
             f"{path} has format {version}; this lit_tasks reads up to {FORMAT_VERSION}. Upgrade it."
         )
-    return checkpoint[KEY]
+    # The first checkpoints of format 1 have their scores only in the callback's state.
+    scores = checkpoint.get("callbacks", {}).get("Checkpoints", {}).get("scores", {})
+    return {"scores": scores} | checkpoint[KEY]
 
 
 def check_weights_fit(

@@ -23,8 +23,11 @@ NEEDLESS_WARNINGS = (
     "Detected call of `lr_scheduler.step",
     "The ``compute`` method of metric",
     ".*LeafSpec",
+    "Glyph .* missing from font",
+    "Image size .* exceeds limit",
 )
 
+LOST_PEER = re.compile("Connection (closed|reset) by peer")
 PARSER_NOISE = re.compile(
     r"Does not validate|Subtypes:|Errors:|Expected a <class 'NoneType'>|Given value|Problem with"
 )
@@ -84,6 +87,8 @@ def _message_for_users(error: BaseException | None) -> str | None:
             return str(error).rpartition("InputError: ")[2].strip()
         if isinstance(error, ValueError) and PARSER_NOISE.match(str(error)):
             return shorten_parser_error(str(error))
+        if isinstance(error, RuntimeError) and LOST_PEER.search(str(error)):
+            return "Another process of this run has stopped. Its own message says why."
         if isinstance(error, OSError) and error.filename:
             return f"{error.filename}: {error.strerror}."
         error = error.__cause__

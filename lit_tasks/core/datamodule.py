@@ -2,8 +2,7 @@
 
 import logging
 import os
-import random
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,8 +15,10 @@ from torch.utils.data import DataLoader, Sampler
 
 from lit_tasks.core.cache import cached_folder
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.files import typed_path
 from lit_tasks.core.images import displayable
-from lit_tasks.core.sampling import EvalSampler, Samples, TrainSampler
+from lit_tasks.core.loaders import Batches, TrainingBatches, TrainingLoader, Unreadable
+from lit_tasks.core.sampling import EvalSampler, Samples, TrainSampler, seed_generators
 from lit_tasks.core.workers import default_workers, start_worker
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ class TaskDataModule(LightningDataModule):
 
     demo_name: ClassVar[str]
     """The demo data's folder in the cache. Its version rises whenever ``write_demo`` changes."""
-    collate: Callable[[Any], Any] | None = None
+    label_kind: ClassVar[str] = "classes"
     validation_hint: ClassVar[str] = ""
     """How to get scores from data that has no validation split."""
 
@@ -56,6 +57,7 @@ class TaskDataModule(LightningDataModule):
         self.augment = nn.Sequential(*augmentations)
         self.num_workers = num_workers
         self.seed = 0
+        self.unreadable = Unreadable()
         self._splits: dict[str, Samples | None] = {}
         self._epoch = self._batches_done = 0
         self._idle = False
@@ -91,6 +93,35 @@ class TaskDataModule(LightningDataModule):
         """RGB images that show a training batch."""
         return displayable(batch[0])
 
+    def captions(self, batch: Any) -> list[str]:
+        """The words under those pictures."""
+        return [self.names[label] for label in batch[1].tolist()]
+
+    def label_counts(self) -> np.ndarray:
+        """How many training samples have each label."""
+        train: Any = self.split("train")
+        return np.bincount(train.labels, minlength=len(self.names))
+
+    def identities(self, split: str) -> Iterable[str]:
+        """The people who are known to be in a scored split, and should not be trained on."""
+        return ()
+
+    def suit(self, module: Any) -> None:
+        """Take the settings that were left open from the module that the data is for."""
+
+    def assumed(self, count: int) -> tuple[list[str] | None, dict[str, Any]]:
+        """``names`` and ``preprocessing`` for a net of ``count`` outputs, without the data."""
+        return None, self.preprocessing
+
+    def resident(self, samples: Samples, device: torch.device) -> Samples:
+        """The same samples held on the device, where that is possible."""
+        return samples
+
+    def augmented(self, batch: Any) -> Any:
+        """A training batch after the device's share of the augmentation."""
+        pixels, *labels = batch
+        return (self.augment(pixels / 255), *labels) if self.augment else batch
+
     @property
     def is_synthetic(self) -> bool:
         return self.root == SYNTHETIC
@@ -100,7 +131,7 @@ class TaskDataModule(LightningDataModule):
         """The data folder that ``root`` stands for."""
         if self.is_synthetic:
             return cached_folder(self.demo_name, self.write_demo)
-        folder = Path(self.root).expanduser()
+        folder = typed_path(self.root)
         if not folder.is_dir():
             raise InputError(f"There is no folder {folder}. Set data.root to the data's folder.")
         return folder
@@ -112,6 +143,8 @@ class TaskDataModule(LightningDataModule):
         return self._splits[split]
 
     def setup(self, stage: str) -> None:
+        if self.trainer is not None:
+            self.suit(self.trainer.lightning_module)
         if stage == "fit":
             self.split("train")
             if self.split("val") is None:
@@ -132,7 +165,10 @@ class TaskDataModule(LightningDataModule):
         world_size, rank = self._ranks()
         sampler = self.train_sampler(world_size, rank)
         sampler.resume(self._epoch, self._batches_done)
-        return self._loader(self.split("train"), sampler, self.batch_size // world_size)
+        batches = TrainingBatches(self._placed(self.split("train")))
+        loader = TrainingLoader(**self._loading(batches, sampler, self.batch_size // world_size))
+        loader.unreadable = self.unreadable = Unreadable(len(batches))
+        return loader
 
     def val_dataloader(self) -> DataLoader[Any] | list[Any]:
         return self._eval_loader(self.split("val"))
@@ -146,9 +182,8 @@ class TaskDataModule(LightningDataModule):
         if self.trainer.current_epoch != self._epoch:
             self._epoch, self._batches_done = self.trainer.current_epoch, 0
         self._batches_done += 1
-        pixels, *labels = batch
-        self._seed_step(pixels.device)
-        return (self.augment(pixels / 255), *labels) if self.augment else batch
+        self._seed_step(batch[0].device)
+        return self.augmented(batch)
 
     def state_dict(self) -> dict[str, Any]:
         if self.trainer is None or self.trainer.state.fn != "fit":
@@ -174,10 +209,7 @@ class TaskDataModule(LightningDataModule):
         """Seed augmentation and dropout by the step, so that there is no random state to save."""
         place = [self.seed, self._epoch, self._batches_done, self._ranks()[1]]
         seed = int(np.random.SeedSequence(place).generate_state(1)[0])
-        random.seed(seed)
-        np.random.seed(seed)
-        # torch.manual_seed would also queue a slow call for each backend that is not in use.
-        torch.default_generator.manual_seed(seed)
+        seed_generators(seed)
         if device.type != "cpu":
             torch.get_device_module(device).manual_seed(seed)
 
@@ -186,20 +218,28 @@ class TaskDataModule(LightningDataModule):
             return []
         sampler = EvalSampler(samples, self.eval_batch_size, *self._ranks())
         self._idle = sampler.idle
-        return self._loader(samples, sampler, self.eval_batch_size)
+        batches = Batches(self._placed(samples))
+        return DataLoader(**self._loading(batches, sampler, self.eval_batch_size))
 
-    def _loader(self, samples: Any, sampler: Sampler[Any], batch_size: int) -> DataLoader[Any]:
+    @property
+    def _device(self) -> torch.device:
+        return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+
+    def _placed(self, samples: Any) -> Samples:
+        return self.resident(samples, self._device)
+
+    def _loading(self, batches: Batches, sampler: Sampler[Any], size: int) -> dict[str, Any]:
         workers = default_workers(self.trainer) if self.num_workers is None else self.num_workers
-        device = self.trainer.strategy.root_device.type if self.trainer else "cpu"
-        return DataLoader(
-            samples,
-            batch_size,
-            sampler=sampler,
-            collate_fn=self.collate,
-            num_workers=workers,
-            persistent_workers=workers > 0,
-            worker_init_fn=start_worker,
-            pin_memory=device not in ("cpu", "mps"),
+        workers *= batches.samples.in_workers
+        return {
+            "dataset": batches,
+            "batch_size": size,
+            "sampler": sampler,
+            "collate_fn": tuple,
+            "num_workers": workers,
+            "persistent_workers": workers > 0,
+            "worker_init_fn": start_worker,
+            "pin_memory": batches.samples.in_workers and self._device.type not in ("cpu", "mps"),
             # Without its own generator, starting a loader draws from the global one.
-            generator=torch.Generator().manual_seed(self.seed),
-        )
+            "generator": torch.Generator().manual_seed(self.seed),
+        }

@@ -17,6 +17,21 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".pgm", ".ppm", ".tif", ".tif
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
 
 
+def typed_path(text: str | Path) -> Path:
+    """A path as a user typed it: perhaps with ``~``, or with Windows' separators."""
+    path = Path(text).expanduser()
+    return path if path.exists() else Path(str(text).replace("\\", "/")).expanduser()
+
+
+def printable(name: str) -> str:
+    """A file's name may hold bytes that are no text."""
+    return name.encode(errors="replace").decode()
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts ``2.png`` before ``10.png``."""
     pieces = re.split(r"([0-9]+)", name)
@@ -31,7 +46,15 @@ def _visible_entries(folder: Path) -> list[os.DirEntry[str]]:
 
 def subfolders(folder: Path) -> list[Path]:
     """The folders in ``folder`` in natural order, without hidden ones."""
-    return [Path(entry) for entry in _visible_entries(folder) if entry.is_dir()]
+    return [Path(entry) for entry in _visible_entries(folder) if _is_subfolder(entry)]
+
+
+def _is_subfolder(entry: os.DirEntry[str]) -> bool:
+    """A link to a folder above it is none: it would repeat every file without end."""
+    if not (entry.is_dir() and entry.is_symlink()):
+        return entry.is_dir()
+    target = Path(entry).resolve()
+    return not any(above.resolve() == target for above in Path(entry).absolute().parents)
 
 
 def image_names(folder: Path, stamps: dict[Path, int] | None = None) -> list[str]:
@@ -43,9 +66,9 @@ def image_names(folder: Path, stamps: dict[Path, int] | None = None) -> list[str
         stamps[folder] = folder.stat().st_mtime_ns
     names = []
     for entry in _visible_entries(folder):
-        if entry.is_dir():
+        if _is_subfolder(entry):
             names += [f"{entry.name}/{name}" for name in image_names(Path(entry), stamps)]
-        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+        elif is_image_name(entry.name) and not entry.is_dir():
             names.append(entry.name)
     return names
 
@@ -105,7 +128,14 @@ class PathList:
         return len(self.names)
 
     def __getitem__(self, index: int) -> Path:
-        return self.folder / os.fsdecode(self.names[index])
+        return self.folder / self.name(index)
+
+    def name(self, index: int) -> str:
+        return os.fsdecode(self.names[index])
+
+    def without(self, subfolder: Path) -> "PathList":
+        inside = np.strings.startswith(self.names, os.fsencode(f"{subfolder.as_posix()}/"))
+        return PathList(self.folder, self.names[~inside])
 
 
 @contextmanager

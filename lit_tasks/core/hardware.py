@@ -1,6 +1,8 @@
 """The Trainer arguments that follow from the hardware at hand."""
 
+import ctypes
 import logging
+import platform
 from typing import Any
 
 import torch
@@ -8,6 +10,8 @@ import torch
 from lit_tasks.core.npu import npu_trainer_arguments
 
 log = logging.getLogger(__name__)
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def device_type(accelerator: Any) -> str:
@@ -29,6 +33,18 @@ def fastest_precision(device: str) -> str:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return "bf16-mixed" if native else "16-mixed"
     return "16-mixed" if device in ("mps", "npu") else "32-true"
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, for the rest of the process.
+
+    By default it returns each to the kernel, so every step on a CPU faults in all of its
+    activations again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def hardware_arguments(trainer: dict[str, Any]) -> dict[str, Any]:

@@ -1,19 +1,26 @@
 """Image files as uint8 arrays ``[H, W, C]``, RGB or grey."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import cv2
 import numpy as np
 import torch
+from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 from torchvision.utils import make_grid
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import read_bytes
+from lit_tasks.core.files import printable, read_bytes
 
 Size = int | tuple[int, int]
 """Height and width in pixels, or one number for both."""
+# Pillow refuses more.
+MAX_PIXELS = 178_956_970
+FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF")
+CAPTION_HEIGHT, MIN_CAPTIONED_WIDTH = 15, 128
 
 
 def height_and_width(size: Size) -> tuple[int, int]:
@@ -31,10 +38,31 @@ def decode_image(
     """Decode an image file's bytes. ``source`` says where they are from, for errors."""
     mode = cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR_RGB
     mode |= 0 if upright else cv2.IMREAD_IGNORE_ORIENTATION
-    image = cv2.imdecode(np.frombuffer(encoded, np.uint8), mode) if len(encoded) else None
+    # OpenCV would make room for whatever size a header claims.
+    open_header(io.BytesIO(encoded), source)  # type: ignore[arg-type]
+    try:
+        image = cv2.imdecode(np.frombuffer(encoded, np.uint8), mode)
+    except cv2.error as error:
+        raise _damaged(source) from error
     if image is None:
-        raise InputError(f"{source} is damaged or is not an image. Replace or remove it.")
+        raise _damaged(source)
     return np.atleast_3d(image)
+
+
+def open_header(file: Path | BinaryIO, source: object) -> Image.Image:
+    """An image of which only the header has been read, and whose size is within the limit."""
+    try:
+        return Image.open(file, formats=FORMATS)
+    except Image.DecompressionBombError as error:
+        raise InputError(
+            f"{source} has over {MAX_PIXELS:,} pixels. Shrink or remove it."
+        ) from error
+    except (OSError, ValueError) as error:
+        raise _damaged(source) from error
+
+
+def _damaged(source: object) -> InputError:
+    return InputError(f"{source} is damaged or is not an image. Replace or remove it.")
 
 
 def encode_image(image: np.ndarray, suffix: str) -> bytes:
@@ -48,10 +76,30 @@ def write_image(path: Path, image: np.ndarray) -> None:
     path.write_bytes(encode_image(image, path.suffix))
 
 
-def write_grid(path: Path, pictures: Sequence[np.ndarray], columns: int = 8) -> None:
-    """Save RGB images of one size as a sheet."""
+def write_grid(
+    path: Path, pictures: Sequence[np.ndarray], columns: int = 8, captions: Sequence[str] = ()
+) -> None:
+    """Save RGB images of one size as a sheet, each above its caption if there are any."""
+    if captions:
+        pictures = _captioned(pictures, captions)
     grid = make_grid([channels_first(picture) for picture in pictures], columns, pad_value=128)
     write_image(path, grid.permute(1, 2, 0).numpy())
+
+
+def _captioned(pictures: Sequence[np.ndarray], captions: Sequence[str]) -> list[np.ndarray]:
+    # Pillow's own font lacks most accents. Only a run that draws should import matplotlib.
+    from matplotlib import get_data_path
+
+    font = ImageFont.truetype(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 11)
+    zoom = -(-MIN_CAPTIONED_WIDTH // pictures[0].shape[1])
+    room = CAPTION_HEIGHT * max(caption.count("\n") + 1 for caption in captions)
+    tiles = []
+    for picture, caption in zip(pictures, captions, strict=True):
+        enlarged = picture.repeat(zoom, 0).repeat(zoom, 1)
+        tile = Image.fromarray(np.pad(enlarged, ((0, room), (0, 0), (0, 0)), constant_values=255))
+        ImageDraw.Draw(tile).text((2, len(enlarged)), printable(caption), "black", font)
+        tiles.append(np.array(tile))
+    return tiles
 
 
 def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Trees of ``<label>/<image>``."""
 
+import logging
 import os
 from dataclasses import dataclass
 from functools import partial
@@ -7,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from lit_tasks.core.errors import InputError
+from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.files import PathList, image_names, subfolders
 from lit_tasks.core.listings import Arrays, Stamps, cached_listing, stamp
 from lit_tasks.core.progress import tracked
+
+log = logging.getLogger(__name__)
 
 MIN_CACHED_IMAGES = 100_000
 
@@ -32,10 +35,13 @@ def read_label_folders(folder: Path) -> LabelledImages:
 
 
 def _list(folder: Path, stamps: Stamps) -> Arrays:
-    labels = tracked(subfolders(stamp(folder, stamps)), "Listing")
-    found = {sub.name: images for sub in labels if (images := image_names(sub, stamps))}
+    labels = subfolders(stamp(folder, stamps))
+    listed = {sub.name: image_names(sub, stamps) for sub in tracked(labels, "Listing")}
+    found = {name: images for name, images in listed.items() if images}
     if not found:
         raise InputError(f"No images in {folder}. Expected files like {folder}/<name>/1.jpg.")
+    if empty := [name for name in listed if name not in found]:
+        log.warning(f"Leaving out the folders of {folder} that have no images: {some_of(empty)}.")
     paths = (f"{name}/{image}" for name, images in found.items() for image in images)
     return {
         "paths": PathList(folder, paths).names,

@@ -1,5 +1,6 @@
 """The LightningModule that every task extends."""
 
+import copy
 import logging
 import math
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from lit_tasks.core import checkpoints
 from lit_tasks.core.blueprints import Rebuildable, describe, rebuild
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.loaders import Batches
 from lit_tasks.core.normalize import Normalize, Unnormalized
 from lit_tasks.core.optimizers import OptimizerFactory, describe_optimizer, fuse, parameter_groups
 from lit_tasks.core.schedules import Constant, Schedule, Timeline
@@ -27,6 +29,8 @@ log = logging.getLogger(__name__)
 
 # Other nets may call .view() on a feature map, which fails in channels-last.
 CHANNELS_LAST_PACKAGES = {"lit_tasks", "timm", "torch", "torchvision"}
+COUNT_ARGUMENTS = {"num_classes", "num_keypoints"}
+"""The arguments that the command fills in from the data."""
 
 
 class Losses(NamedTuple):
@@ -45,6 +49,7 @@ class TaskModule(Rebuildable, LightningModule):
         config: The module's ``class_path`` and ``init_args``, as plain data.
         names: The classes or keypoints, if a DataModule or a checkpoint has named them.
         preprocessing: How that DataModule turned files into pixels.
+        scores: Those of the latest validation.
     """
 
     task: ClassVar[str]
@@ -52,6 +57,14 @@ class TaskModule(Rebuildable, LightningModule):
     """The score that picks ``best.ckpt``, without its ``val/``."""
     scores_unseen_labels: ClassVar[bool] = False
     """Whether scoring compares embeddings, and so works on data with other labels."""
+    output_name: ClassVar[str]
+    """What ``forward`` gives."""
+    free_axes: ClassVar[tuple[str, ...]] = ("batch",)
+    """The first axes of the pixels, whose lengths an exported net leaves open."""
+    training_only: ClassVar[frozenset[str]] = frozenset(
+        {"compile", "head", "loss", "margin", "metrics", "optimizer", "schedule"}
+    )
+    """The arguments and layers that inference does without."""
 
     def __init__(
         self,
@@ -78,6 +91,7 @@ class TaskModule(Rebuildable, LightningModule):
             self.config["init_args"]["optimizer"] = describe_optimizer(optimizer)
         self.names: list[str] | None = None
         self.preprocessing: dict[str, Any] = {}
+        self.scores: dict[str, float] = {}
         self.metric: Metric | None = None
         self._step_log = StepLog()
 
@@ -123,8 +137,47 @@ class TaskModule(Rebuildable, LightningModule):
             return {"mean": self.normalize.mean, "std": self.normalize.std}
         return None
 
+    @property
+    def description(self) -> dict[str, Any]:
+        """All that a checkpoint needs beside the weights, as plain data."""
+        return {
+            "format": checkpoints.FORMAT_VERSION,
+            "task": self.task,
+            "model": self.config,
+            "names": self.names,
+            "normalization": self.normalization,
+            "preprocessing": self.preprocessing,
+            "scores": self.scores,
+        }
+
+    def preprocessing_of(self, pixels: Tensor) -> dict[str, Any]:
+        """What a batch shows of its preprocessing, for when no DataModule of ours says."""
+        return {"size": tuple(pixels.shape[2:]), "channels": pixels.shape[1]}
+
+    def example_shape(self, count: int) -> tuple[int, ...]:
+        return count, self.preprocessing.get("channels", 3), *self.preprocessing["size"]
+
+    def example_pixels(self, count: int) -> Tensor:
+        """A batch of noise that the net takes."""
+        try:
+            shape = self.example_shape(count)
+        except KeyError as error:
+            raise InputError(
+                f"The weights do not record their input's {error}. Give a --config whose data "
+                "does, or set it in the module's preprocessing."
+            ) from error
+        noise = torch.randint(256, shape, generator=torch.Generator().manual_seed(count))
+        return noise.to(self.device, torch.uint8)
+
+    def for_inference(self) -> Self:
+        """A copy on the CPU in evaluation mode, uncompiled, that leaves the trainer behind."""
+        return copy.deepcopy(self).cpu().eval()
+
+    def net_input(self, pixels: Tensor) -> Tensor:
+        return self.normalize(pixels)
+
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.net(self.normalize(pixels))
+        return self.net(self.net_input(pixels))
 
     def setup(self, stage: str) -> None:
         data = self.trainer.datamodule  # type: ignore[attr-defined]
@@ -176,7 +229,17 @@ class TaskModule(Rebuildable, LightningModule):
                 group["lr"] = group["initial_lr"] * factor(scheduler.last_epoch)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        terms, accuracy = self.losses(batch)
+        if batch_idx == 0 and not isinstance(self.trainer.datamodule, TaskDataModule):  # type: ignore[attr-defined]
+            self.preprocessing = self.preprocessing | self.preprocessing_of(batch[0])
+        try:
+            terms, accuracy = self.losses(batch)
+        except ValueError as error:
+            if "more than 1 value per channel" not in str(error):
+                raise
+            raise InputError(
+                "A batch norm cannot train on one sample. Give each process two or more: raise "
+                "batch_size, or set drop_last=True in your DataLoader."
+            ) from error
         loss = torch.stack(list(terms.values())).sum()
         values = {"loss": loss, **terms, "accuracy": accuracy}
         self._step_log.record(self.trainer, values, len(batch[0]))
@@ -208,12 +271,16 @@ class TaskModule(Rebuildable, LightningModule):
     def _start_scoring(self, loaders: Any) -> None:
         self._step_log.pause()
         loader = loaders[0] if isinstance(loaders, list | tuple) else loaders
-        self.metric = self.make_metric(getattr(loader, "dataset", None)).to(self.device)
+        dataset = getattr(loader, "dataset", None)
+        samples = dataset.samples if isinstance(dataset, Batches) else dataset
+        self.metric = self.make_metric(samples).to(self.device)
 
     def _log_scores(self, split: str) -> None:
         if self.metric is not None and not self.trainer.sanity_checking:
-            scores = self.metric.compute()
-            self.log_dict({f"{split}/{name}": value for name, value in scores.items()})
+            scores = {f"{split}/{name}": value for name, value in self.metric.compute().items()}
+            self.log_dict(scores)
+            if split == "val":
+                self.scores = {name: float(value) for name, value in scores.items()}
 
     def on_validation_end(self) -> None:
         self.metric = None
@@ -225,17 +292,14 @@ class TaskModule(Rebuildable, LightningModule):
         if "lr" in self.init_args:
             # Lightning's Tuner sets it after construction.
             self.config["init_args"]["lr"] = float(self.lr)
-        checkpoint[checkpoints.KEY] = {
-            "format": checkpoints.FORMAT_VERSION,
-            "task": self.task,
-            "model": self.config,
-            "names": self.names,
-            "normalization": self.normalization,
-            "preprocessing": self.preprocessing,
-        }
+        checkpoint[checkpoints.KEY] = self.description
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        saved = checkpoints.description_in(checkpoint)
+        self.take_description(checkpoints.description_in(checkpoint))
+        checkpoints.settle_loop_state(checkpoint)
+
+    def take_description(self, saved: dict[str, Any]) -> None:
+        """Check a checkpoint's description, and take from it what is not yet known."""
         self.check_fits(saved)
         if saved["names"] and self.names and saved["names"] != self.names:
             raise InputError(
@@ -248,7 +312,7 @@ class TaskModule(Rebuildable, LightningModule):
                 log.warning(f"The checkpoint was trained with {key} {trained}, not {value}.")
         self.names = self.names or saved["names"]
         self.preprocessing = self.preprocessing or saved["preprocessing"]
-        checkpoints.settle_loop_state(checkpoint)
+        self.scores = saved["scores"]
 
     def check_fits(self, saved: dict[str, Any], to_fine_tune: bool = False) -> None:
         """Refuse the weights of another task, or ones that expect other pixel values."""

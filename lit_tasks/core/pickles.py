@@ -1,12 +1,17 @@
 """Pickles of plain data and numeric arrays, read without running any code from them."""
 
+import io
 import pickle
+import pickletools
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lit_tasks.core.errors import InputError
+
+MAX_PICKLE_BYTES = 2**31
 
 
 class _Dtype:
@@ -57,11 +62,25 @@ class _Unpickler(pickle.Unpickler):
         return _STAND_INS[path]
 
 
+def _check_sizes(data: bytes) -> None:
+    """The unpickler makes room for any length or slot that a file claims, before it reads on."""
+    # The scan cannot decode the bytes that Python 2 wrote as text, in protocol 0.
+    with suppress(UnicodeDecodeError):
+        for opcode, slot, _ in pickletools.genops(data):
+            if opcode.name.endswith("PUT") and int(slot or 0) > len(data):
+                raise pickle.UnpicklingError(f"it claims {slot:,} objects")
+
+
 def read_pickle(path: Path) -> Any:
     """What Python 2 or 3 pickled, with NumPy 1 or 2. Python 2's strings come back as bytes."""
     try:
-        with path.open("rb") as file:
-            return _Unpickler(file, encoding="bytes").load()
+        if path.stat().st_size > MAX_PICKLE_BYTES:
+            raise InputError(f"{path} is over {MAX_PICKLE_BYTES >> 30} GiB. Split or remove it.")
+        data = path.read_bytes()
+        _check_sizes(data)
+        return _Unpickler(io.BytesIO(data), encoding="bytes").load()
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     # A damaged pickle can raise almost anything.

@@ -1,6 +1,7 @@
 """Progress of the work that comes before training: indexing and converting."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -23,7 +24,7 @@ def in_parallel(
     work: Callable[[Item], Result], items: Sequence[Item], description: str
 ) -> Iterator[Result]:
     """``map`` on a thread per core, in order, with a bar and only a few results in memory."""
-    threads = os.cpu_count() or 1
+    threads = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in tracked(items, description):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +26,7 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.json"
         self.log = self.path / "train.log"
+        self.unreadable = self.path / "unreadable.txt"
         self.checkpoints = self.path / checkpointing.FOLDER
         self.last = self.checkpoints / checkpointing.LAST
         self.best = self.checkpoints / checkpointing.BEST
@@ -73,6 +75,15 @@ class RunFolder:
         # validate may write while fit does.
         with FileLock(self.path / ".metrics.lock"), replacing(self.metrics) as file:
             file.write(json.dumps(self.read_metrics() | values, indent=2).encode() + b"\n")
+
+    def add_unreadable(self, faults: list[str]) -> int:
+        """List faults that no rank or earlier launch has listed, and count them all."""
+        with FileLock(self.path / ".metrics.lock"):
+            known = self.unreadable.read_bytes().splitlines() if self.unreadable.exists() else []
+            lines = dict.fromkeys([*known, *map(os.fsencode, faults)])
+            if len(lines) > len(known):
+                self.unreadable.write_bytes(b"\n".join([*lines, b""]))
+        return len(lines)
 
     def summary(self, metrics: dict[str, Any]) -> str:
         """A table of some metrics, and of where the files are."""

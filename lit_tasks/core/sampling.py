@@ -3,11 +3,13 @@
 The samplers are ``DistributedSampler``s that yield flat keys, which Lightning leaves alone.
 """
 
-from collections.abc import Iterator, Sized
+import random
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch.utils.data import Dataset, DistributedSampler
+import torch
+from torch.utils.data import Dataset, DistributedSampler, default_collate
 
 from lit_tasks.core.errors import InputError
 
@@ -22,6 +24,11 @@ class Draw(NamedTuple):
 class Samples(Dataset[Any]):
     """A data set that augments when asked with a ``Draw``, and not when asked with an index."""
 
+    in_workers = True
+    """Whether loading is work for other processes."""
+    uses_draws = True
+    """Whether ``load`` augments. If not, it is spared the making of a generator."""
+
     def __len__(self) -> int:
         raise NotImplementedError
 
@@ -29,10 +36,25 @@ class Samples(Dataset[Any]):
         """One sample, augmented with the draws of ``rng`` if there is one."""
         raise NotImplementedError
 
+    def name_of(self, index: int) -> str:
+        """The file or record that a sample comes from."""
+        raise NotImplementedError
+
+    def batch(self, keys: Sequence[int | Draw]) -> Any:
+        return default_collate([self[key] for key in keys])
+
     def __getitem__(self, key: int | Draw) -> Any:
-        if isinstance(key, Draw):
-            return self.load(key.sample, np.random.default_rng(key.seed))
-        return self.load(key, None)
+        if not isinstance(key, Draw):
+            return self.load(key, None)
+        return self.load(key.sample, np.random.default_rng(key.seed) if self.uses_draws else None)
+
+
+def seed_generators(seed: int) -> None:
+    """Seed the global generators of the CPU."""
+    random.seed(seed)
+    np.random.seed(seed)
+    # torch.manual_seed would also queue a slow call for each backend that is not in use.
+    torch.default_generator.manual_seed(seed)
 
 
 class TrainSampler(DistributedSampler[Draw]):

@@ -1,62 +1,47 @@
 """``LightningCLI`` with our defaults, our callbacks and the run folder."""
 
-import inspect
 import logging
-import pkgutil
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import yaml
-from jsonargparse import Namespace
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from lit_tasks.core.blueprints import is_opaque
-from lit_tasks.core.callbacks.averaging import AverageWeights
-from lit_tasks.core.callbacks.checkpointing import Checkpoints, copy_last
-from lit_tasks.core.callbacks.fine_tuning import FineTune
+from lit_tasks.core.callbacks.checkpointing import copy_last
 from lit_tasks.core.callbacks.report import Report
 from lit_tasks.core.checkpoints import check_weights_fit, description_in, read_checkpoint
-from lit_tasks.core.console import command_output, shorten_parser_error
+from lit_tasks.core.configs import Config, ShortErrorParser, add_sections
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import replacing
-from lit_tasks.core.module import TaskModule
+from lit_tasks.core.files import replacing, typed_path
+from lit_tasks.core.hardware import keep_freed_memory
+from lit_tasks.core.inspection import contents
+from lit_tasks.core.module import COUNT_ARGUMENTS, TaskModule
 from lit_tasks.core.resuming import plan_start
 from lit_tasks.core.run_folder import RunFolder
-from lit_tasks.core.trainer_settings import TRAINER_DEFAULTS, trainer_changes
+from lit_tasks.core.trained import SMALLEST_COUNT
+from lit_tasks.core.trainer_settings import trainer_changes
 
 log = logging.getLogger(__name__)
-
-COUNT_ARGUMENTS = {"num_classes", "num_keypoints"}
 
 
 def run(args: list[str]) -> None:
     """Run ``fit``, ``validate`` or ``test``."""
-    with command_output():
-        TaskCLI(
-            TaskModule,
-            TaskDataModule,
-            subclass_mode_model=True,
-            subclass_mode_data=True,
-            seed_everything_default=0,
-            parser_class=ShortErrorParser,
-            parser_kwargs={"prog": "lit-tasks"},
-            save_config_callback=None,
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,
-            args=args,
-        )
-
-
-class ShortErrorParser(LightningArgumentParser):
-    """Reports a bad argument without pages of usage before it."""
-
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        if not self.exit_on_error:
-            super().error(message, ex)
-        raise InputError(shorten_parser_error(message))
+    TaskCLI(
+        TaskModule,
+        TaskDataModule,
+        subclass_mode_model=True,
+        subclass_mode_data=True,
+        seed_everything_default=0,
+        parser_class=ShortErrorParser,
+        parser_kwargs={"prog": "lit-tasks"},
+        save_config_callback=None,
+        auto_configure_optimizers=False,
+        load_from_checkpoint_support=False,
+        args=args,
+    )
 
 
 class TaskCLI(LightningCLI):
@@ -74,48 +59,32 @@ class TaskCLI(LightningCLI):
         }
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_lightning_class_args(Trainer, "trainer")
-        parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
-        # The counts are filled in later. link_arguments would break a net named by its function.
-        settings: dict[str, Any] = {"required": True, "fail_untyped": False}
-        parser.add_subclass_arguments(TaskModule, "model", skip=COUNT_ARGUMENTS, **settings)
-        parser.add_subclass_arguments(TaskDataModule, "data", **settings)
-        parser.add_lightning_class_args(FineTune, "fine_tune")
-        parser.add_lightning_class_args(AverageWeights, "average")
-        parser.add_lightning_class_args(Checkpoints, "checkpoints")
+        add_sections(parser)
 
     def _parse_ckpt_path(self) -> None:
         """Lightning would import the classes a checkpoint names, and let it overrule arguments."""
 
     def before_instantiate_classes(self) -> None:
-        config, parser = self.config[self.subcommand], self._parser(self.subcommand)
-        module_class: Any = pkgutil.resolve_name(config.model.class_path)
-        self.plain_config = yaml.safe_load(parser.dump(config, skip_none=False))
-        self.folder = RunFolder(
-            config.trainer.default_root_dir or _default_folder(config, module_class)
-        )
-        self.checkpoint = self._checkpoint_named(config.ckpt_path)
+        settings = self.config[self.subcommand]
+        self.parsed = config = Config(self._parser(self.subcommand), settings)
+        self.folder = config.folder
+        self.checkpoint = self._checkpoint_named(settings.ckpt_path)
         if self.subcommand != "fit" and self.checkpoint is None and self.folder.last.exists():
             self.checkpoint = self.folder.last
-            _check_weights_are_the_runs(config.fine_tune.weights, self.folder)
+            _check_weights_are_the_runs(settings.fine_tune.weights, self.folder)
 
         # The data comes first, since the model is built for its labels.
-        config.data = parser.instantiate_classes(Namespace(data=config.data)).data
-        counts = COUNT_ARGUMENTS & inspect.signature(module_class).parameters.keys()
+        settings.data = config.build_data()
         count = None
         if self.subcommand != "fit" and self.checkpoint is not None:
             self._to_score = read_checkpoint(self.checkpoint)
-            saved = description_in(self._to_score, self.checkpoint)
-            count = next((v for k, v in saved["model"]["init_args"].items() if k in counts), None)
-        elif self.subcommand != "fit" and module_class.scores_unseen_labels:
+            saved = description_in(self._to_score, self.checkpoint)["model"]["init_args"]
+            count = next((saved[name] for name in COUNT_ARGUMENTS & saved.keys()), None)
+        elif self.subcommand != "fit" and config.module_class.scores_unseen_labels:
             # The head is not used, so the data needs no training split.
-            count = 2
-        filled = dict.fromkeys(counts, count or len(config.data.names))
-        config.model.dict_kwargs = config.model.get("dict_kwargs", {}) | filled
-
-        weights_follow = self.checkpoint or self.folder.last.exists() or config.fine_tune.weights
-        if weights_follow and config.model.get("init_args.net.init_args.pretrained"):
-            config.model["init_args.net.init_args.pretrained"] = False
+            count = SMALLEST_COUNT
+        weights = self.checkpoint or self.folder.last.exists() or settings.fine_tune.weights
+        config.complete_model(count or len(settings.data.names), weights_follow=bool(weights))
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         arguments = self.config_init[self.subcommand]["trainer"].as_dict()
@@ -134,11 +103,8 @@ class TaskCLI(LightningCLI):
         return named.get(str(ckpt_path), Path(ckpt_path).expanduser())
 
     def fit(self, model: TaskModule, datamodule: TaskDataModule, ckpt_path: Any) -> None:
-        config, folder = _portable(self.plain_config, datamodule), self.folder
-        # A net of the user's cannot describe itself, but the config says how it was built.
-        described = model.config["init_args"]
-        configured = config["model"]["init_args"]
-        described.update({k: configured[k] for k, v in described.items() if is_opaque(v)})
+        config, folder = _portable(self.parsed.plain, datamodule), self.folder
+        self.parsed.describe_to(model)
         sizes = [len(datamodule.split(split) or ()) for split in ("train", "val")]
         data = [datamodule.fingerprint, *sizes]
         leader = self.trainer.is_global_zero
@@ -152,6 +118,13 @@ class TaskCLI(LightningCLI):
             if start.finished:
                 log.info(start.message)
                 return
+            if start.checkpoint is not None:
+                saved = description_in(read_checkpoint(start.checkpoint))
+                model.preprocessing = saved["preprocessing"]
+            elif leader and self.trainer.limit_val_batches:
+                _check_validation_is_readable(datamodule)
+            if self.trainer.strategy.root_device.type == "cpu":
+                keep_freed_memory()
             if leader:
                 stack.enter_context(folder.logging())
                 log.info(start.message)
@@ -165,7 +138,9 @@ class TaskCLI(LightningCLI):
     def validate(self, model: TaskModule, datamodule: TaskDataModule, ckpt_path: Any) -> None:
         path, folder = self.checkpoint, self.folder
         if path is not None:
-            model.check_fits(description_in(self._to_score, path))
+            saved = description_in(self._to_score, path)
+            model.check_fits(saved)
+            model.preprocessing = saved["preprocessing"]
             check_weights_fit(self._to_score["state_dict"], model.state_dict(), path)
             self.report.scored_step = self._to_score["global_step"]
             # Lightning loads its own copy.
@@ -173,7 +148,7 @@ class TaskCLI(LightningCLI):
         with ExitStack() as stack:
             if self.trainer.is_global_zero:
                 stack.enter_context(folder.logging())
-            if scored := path or self.plain_config["fine_tune"]["weights"]:
+            if scored := path or self.parsed.plain["fine_tune"]["weights"]:
                 log.info(f"Scoring {scored}.")
             else:
                 log.warning(f"No --ckpt_path and no {folder.last}: the net is untrained.")
@@ -196,12 +171,12 @@ def _check_weights_are_the_runs(weights: str | None, folder: RunFolder) -> None:
             )
 
 
-def _default_folder(config: Namespace, module_class: type[TaskModule]) -> Path:
-    files = [Path(str(path)) for path in config.config or () if path]
-    for file in files:
-        if file == RunFolder(file.parent).config and RunFolder(file.parent).is_run:
-            return file.parent
-    return Path("runs", module_class.task, "-".join(file.stem for file in files) or "default")
+def _check_validation_is_readable(data: TaskDataModule) -> None:
+    """Scoring stops at a file that it cannot read, which is better known now than in an hour."""
+    if samples := data.split("val"):
+        for _, content in contents(samples, "Checking the validation split"):
+            if isinstance(content, InputError):
+                raise content
 
 
 def _portable(config: dict[str, Any], data: TaskDataModule) -> dict[str, Any]:
@@ -209,7 +184,7 @@ def _portable(config: dict[str, Any], data: TaskDataModule) -> dict[str, Any]:
     config.pop("ckpt_path", None)
     config["trainer"]["default_root_dir"] = None
     if "root" in config["data"].get("init_args", {}) and not data.is_synthetic:
-        config["data"]["init_args"]["root"] = str(Path(data.root).expanduser().absolute())
+        config["data"]["init_args"]["root"] = str(typed_path(data.root).absolute())
     if weights := config["fine_tune"]["weights"]:
         config["fine_tune"]["weights"] = str(Path(weights).expanduser().resolve())
     return config

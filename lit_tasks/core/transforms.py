@@ -152,11 +152,11 @@ def random_rectangles(
     """A mask ``[B, 1, H, W]`` of a rectangle per sample; both ranges are relative to the image."""
     share = uniform(pixels, *area)
     ratio = uniform(pixels, math.log(aspect[0]), math.log(aspect[1])).exp()
-    rows = _span(pixels, (share * ratio).sqrt(), pixels.shape[-2]).transpose(-1, -2)
-    return rows & _span(pixels, (share / ratio).sqrt(), pixels.shape[-1])
+    rows = random_span(pixels, (share * ratio).sqrt(), pixels.shape[-2]).transpose(-1, -2)
+    return rows & random_span(pixels, (share / ratio).sqrt(), pixels.shape[-1])
 
 
-def _span(pixels: Tensor, share: Tensor, length: int) -> Tensor:
+def random_span(pixels: Tensor, share: Tensor, length: int) -> Tensor:
     """A mask ``[B, 1, 1, length]`` over a randomly placed share of one axis."""
     start = uniform(pixels, 0, 1) * (1 - share)
     places = (torch.arange(length, device=pixels.device) + 0.5) / length

@@ -9,6 +9,7 @@ from torch import nn
 
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.files import typed_path
 from lit_tasks.core.images import Size, height_and_width
 from lit_tasks.core.transforms import RandomFlip
 from lit_tasks.face import demo, layout
@@ -80,7 +81,7 @@ class FaceDataModule(TaskDataModule):
 
     @cached_property
     def folder(self) -> Path:
-        root = Path(self.root).expanduser()
+        root = typed_path(self.root)
         return root if self._noise else root.parent if root.is_file() else super().folder
 
     def setup(self, stage: str) -> None:
@@ -99,6 +100,10 @@ class FaceDataModule(TaskDataModule):
             sets = {"held_out": layout.drawn_from(self._identities["val"])}
         return ScoredFaces(sets, self.image_size) if sets else None
 
+    def identities(self, split: str) -> list[str]:
+        faces: Any = self.split(split)
+        return [name for one in faces.sets.values() for name in one.people] if faces else []
+
     def _pair_paths(self, split: str) -> list[Path]:
         named = self.pair_sets[split]
         if self._noise:
@@ -106,12 +111,12 @@ class FaceDataModule(TaskDataModule):
         if named is None:
             return layout.default_pair_sets(self.folder, split)
         names = [named] if isinstance(named, str) else named
-        return [self.folder / Path(name).expanduser() for name in names]
+        return [self.folder / typed_path(name) for name in names]
 
     @cached_property
     def _identities(self) -> dict[str, Identities]:
         """Those for ``train``, and for ``val`` if some are held out."""
-        root = Path(self.root).expanduser()
+        root = typed_path(self.root)
         if self._noise:
             found = noise.make_noise(str(self.root), self.image_size)
         else:

@@ -76,8 +76,8 @@ def identity_folders(root: Path, split: str) -> Path:
 
 def default_pair_sets(root: Path, split: str) -> list[Path]:
     """What a folder offers to score for ``val`` or ``test``."""
-    if split == "val" and (root / DEFAULT_PAIR_LIST).exists():
-        return [root / DEFAULT_PAIR_LIST]
+    if split == "val" and (lists := files_in(root, DEFAULT_PAIR_LIST)):
+        return lists[:1]
     if folder := split_folder(root, split):
         return [folder]
     return files_in(root, "*.bin") if split == "val" else []
@@ -106,7 +106,8 @@ def _open_pair_set(path: Path) -> PairSet:
     if path.suffix.lower() == ".bin":
         return read_pair_bin(path)
     paths, rows = read_any_pair_list(path)
-    return PairSet(ImageFiles(paths), Pairs(rows, len(paths)))
+    people = {paths[row].parent.name for row in range(len(paths))}
+    return PairSet(ImageFiles(paths), Pairs(rows, len(paths)), sorted(people))
 
 
 def read_any_pair_list(path: Path) -> tuple[PathList, np.ndarray]:
@@ -114,4 +115,5 @@ def read_any_pair_list(path: Path) -> tuple[PathList, np.ndarray]:
 
 
 def drawn_from(identities: Identities) -> PairSet:
-    return PairSet(identities.images, Pairs(draw_pairs(identities.labels), len(identities.images)))
+    pairs = Pairs(draw_pairs(identities.labels), len(identities.images))
+    return PairSet(identities.images, pairs, identities.names)

@@ -59,6 +59,7 @@ class FaceRecognition(TaskModule):
     task = "face"
     headline = "accuracy"
     scores_unseen_labels = True
+    output_name = "embeddings"
 
     def __init__(
         self,
@@ -111,10 +112,15 @@ class FaceRecognition(TaskModule):
 
     def score(self, batch: Sequence[Tensor], metric: PairVerification) -> None:
         images, ids = batch
+        embeddings, norms = self.embeddings(images)
+        metric.update(embeddings, ids, norms)
+
+    def embeddings(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """``forward`` fused with the mirror's as ``flip`` says, and the earlier norms ``[B]``."""
         views = [images] if self.flip == "none" else [images, images.flip(-1)]
         embeddings = torch.stack([self(view).float() for view in views])
         fused = F.normalize(embeddings, dim=2) if self.flip == "unit_sum" else embeddings
-        metric.update(fused.sum(0), ids, embeddings.norm(dim=2).mean(0))
+        return fused.sum(0), embeddings.norm(dim=2).mean(0)
 
     def write_reports(self, folder: Path, split: str) -> None:
         cast(PairVerification, self.metric).draw(folder / "pictures" / f"{split}_roc.png")

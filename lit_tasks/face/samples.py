@@ -1,5 +1,6 @@
 """Faces as data sets, whatever files they come from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -19,6 +20,8 @@ class Images(Protocol):
 
     def __getitem__(self, index: int, /) -> np.ndarray: ...
 
+    def name_of(self, index: int, /) -> str: ...
+
 
 @dataclass(frozen=True)
 class ImageFiles:
@@ -29,6 +32,9 @@ class ImageFiles:
 
     def __getitem__(self, index: int) -> np.ndarray:
         return read_image(self.paths[index])
+
+    def name_of(self, index: int) -> str:
+        return str(self.paths[index])
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,9 @@ class Subset:
 
     def __getitem__(self, index: int) -> np.ndarray:
         return self.images[int(self.rows[index])]
+
+    def name_of(self, index: int) -> str:
+        return self.images.name_of(int(self.rows[index]))
 
 
 @dataclass(frozen=True)
@@ -67,10 +76,11 @@ class Identities:
 
 @dataclass(frozen=True)
 class PairSet:
-    """Images, and which of them to compare."""
+    """Images, which of them to compare, and the people in them if those have names."""
 
     images: Images
     pairs: Pairs
+    people: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +90,13 @@ class TrainingFaces(Samples):
     images: Images
     labels: np.ndarray
     size: tuple[int, int]
+    uses_draws = False
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def name_of(self, index: int) -> str:
+        return self.images.name_of(index)
 
     def load(self, index: int, rng: np.random.Generator | None) -> tuple[Tensor, int]:
         return channels_first(resize(self.images[index], self.size)), int(self.labels[index])
@@ -107,6 +121,13 @@ class ScoredFaces(Samples):
         return int(self._starts[-1])
 
     def load(self, index: int, rng: np.random.Generator | None) -> tuple[Tensor, int]:
+        images, row = self._locate(index)
+        return channels_first(resize(images[row], self.size)), index
+
+    def name_of(self, index: int) -> str:
+        images, row = self._locate(index)
+        return images.name_of(row)
+
+    def _locate(self, index: int) -> tuple[Images, int]:
         place = int(self._starts.searchsorted(index, side="right")) - 1
-        image = list(self.sets.values())[place].images[index - int(self._starts[place])]
-        return channels_first(resize(image, self.size)), index
+        return list(self.sets.values())[place].images, index - int(self._starts[place])

@@ -4,20 +4,33 @@ import cv2
 import numpy as np
 
 MIN_PIXEL_SUM = 10_000
+# The widest gaps within one figure, in rows and columns, for each row of the frame.
+GAPS = (1 / 20, 1 / 60)
+
+
+def without_specks(frame: np.ndarray) -> np.ndarray:
+    """The largest figure in a mask ``[H, W]``, with the pieces that lie close to it."""
+    reach = [1 + 2 * round(gap * len(frame) / 2) for gap in GAPS]
+    count, groups = cv2.connectedComponents(cv2.dilate(frame, np.ones(reach, np.uint8)))
+    return frame if count <= 2 else frame * (groups == np.bincount(groups[frame > 0]).argmax())
+
+
+def centred(frames: np.ndarray, width: int) -> np.ndarray:
+    """Frames ``[..., H, W]`` between black margins that bring them to ``width``."""
+    spare = width - frames.shape[-1]
+    return np.pad(frames, [(0, 0)] * (frames.ndim - 1) + [(spare // 2, spare - spare // 2)])
 
 
 def align_silhouette(frame: np.ndarray, size: int = 64) -> np.ndarray | None:
     """Scale the figure to the full height and centre its mass in a square.
 
     Args:
-        frame: ``[H, W]`` uint8, with the figure 255 or 1 on 0.
+        frame: ``[H, W]`` uint8, with the figure 255 on 0.
         size: The side of the result, in pixels.
 
     Returns:
         ``[size, size]`` uint8, or None for a frame that is all but empty.
     """
-    if frame.max() == 1:
-        frame = frame * 255
     row_sums = frame.sum(1, dtype=np.uint32)
     if row_sums.sum(dtype=np.int64) <= MIN_PIXEL_SUM:
         return None

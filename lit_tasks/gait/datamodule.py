@@ -12,12 +12,13 @@ from torch import nn
 from lit_tasks.core.cache import digest
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.files import typed_path
 from lit_tasks.core.images import displayable
 from lit_tasks.gait import demo
 from lit_tasks.gait.formats.tree import Sequences
 from lit_tasks.gait.layout import Partition, open_sequences
 from lit_tasks.gait.protocols import arrange, by_gallery_types, read_protocol
-from lit_tasks.gait.samples import Clips, pad_clips
+from lit_tasks.gait.samples import Clips
 from lit_tasks.gait.sampling import SubjectSampler
 from lit_tasks.gait.transforms import FrameChoice
 
@@ -54,11 +55,12 @@ class GaitDataModule(TaskDataModule):
         test_root: Another data set for test. By default test scores the validation subjects.
         test_partition: The JSON whose TEST_SET is scored there; by default all its subjects are.
         test_protocol: How test is scored; by default as validation is.
+        remove_specks: Whether to keep only the largest figure of each frame, before aligning it.
+            A store is used as it was prepared.
     """
 
     demo_name = demo.NAME
     write_demo = staticmethod(demo.write_demo)
-    collate = staticmethod(pad_clips)
 
     def __init__(
         self,
@@ -81,12 +83,13 @@ class GaitDataModule(TaskDataModule):
         test_root: str | None = None,
         test_partition: str | None = None,
         test_protocol: str | None = None,
+        remove_specks: bool = False,
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
         if isinstance(val_subjects, int) and val_subjects < 0:
             raise InputError(f"data.val_subjects is {val_subjects}. Give a count from 0, or names.")
         self.val_subjects, self.gallery_types = val_subjects, gallery_types
-        self.frame_size, self.modality = frame_size, modality
+        self.frame_size, self.modality, self.remove_specks = frame_size, modality, remove_specks
         self.choice = FrameChoice(frames, ordered, skipped_frames, max_frames)
         self.sequences_per_subject = sequences_per_subject
         self.partition, self.test_root, self.test_partition = partition, test_root, test_partition
@@ -115,7 +118,12 @@ class GaitDataModule(TaskDataModule):
 
     @property
     def preprocessing(self) -> dict[str, Any]:
-        return {"frame_size": self.frame_size}
+        return {
+            "frame_size": self.frame_size,
+            "max_frames": self.choice.limit,
+            "modality": self.modality,
+            "remove_specks": self.remove_specks,
+        }
 
     def read_split(self, split: str) -> Clips | None:
         if split == "train":
@@ -146,12 +154,19 @@ class GaitDataModule(TaskDataModule):
         moved[2:3] = batch[2:3]
         return moved
 
+    def identities(self, split: str) -> list[str]:
+        clips: Any = self.split(split)
+        return clips.sequences.keys[clips.rows, 0].tolist() if clips else []
+
     def pictures(self, batch: Any) -> list[np.ndarray]:
         return [np.hstack(displayable(clip[:PICTURED_FRAMES, None])) for clip in batch[0]]
 
     @cached_property
     def _sequences(self) -> Sequences:
-        return open_sequences(self.folder, self.frame_size, self.modality)
+        return self._open(self.folder)
+
+    def _open(self, root: Path) -> Sequences:
+        return open_sequences(root, self.frame_size, self.modality, self.remove_specks)
 
     @cached_property
     def _subjects(self) -> Partition:
@@ -160,12 +175,8 @@ class GaitDataModule(TaskDataModule):
         return Partition.hold_out(self.val_subjects, _everyone(self._sequences))
 
     def _test_data(self) -> tuple[Sequences, Partition]:
-        root = Path(self.test_root).expanduser() if self.test_root else self.folder
-        sequences = (
-            open_sequences(root, self.frame_size, self.modality)
-            if self.test_root
-            else self._sequences
-        )
+        root = typed_path(self.test_root) if self.test_root else self.folder
+        sequences = self._open(root) if self.test_root else self._sequences
         if self.test_partition:
             return sequences, _read_partition(self.test_partition, root, sequences)
         return sequences, Partition([], _everyone(sequences)) if self.test_root else self._subjects
@@ -177,7 +188,7 @@ def _everyone(sequences: Sequences) -> list[str]:
 
 def _read_partition(name: str, root: Path, sequences: Sequences) -> Partition:
     """The file is looked for in the data's folder, and then in the working one."""
-    path = Path(name).expanduser()
+    path = typed_path(name)
     return Partition.read(
         path if path.exists() and not (root / path).exists() else root / path, _everyone(sequences)
     )

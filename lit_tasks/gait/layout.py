@@ -6,12 +6,14 @@ from pathlib import Path
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.files import files_in, image_names, read_json
 from lit_tasks.gait.formats.pickles import open_pickles
-from lit_tasks.gait.formats.silhouettes import read_silhouettes
+from lit_tasks.gait.formats.silhouettes import Conversion, read_silhouettes
 from lit_tasks.gait.formats.store import is_store, open_store
 from lit_tasks.gait.formats.tree import Sequences, sequence_folders
 
 
-def open_sequences(root: Path, size: int, modality: int | None = None) -> Sequences:
+def open_sequences(
+    root: Path, size: int, modality: int | None = None, remove_specks: bool = False
+) -> Sequences:
     """A prepared store, a tree of pickles, or raw silhouettes."""
     if not root.is_dir():
         raise InputError(f"There is no folder {root}. Check the path.")
@@ -25,9 +27,9 @@ def open_sequences(root: Path, size: int, modality: int | None = None) -> Sequen
         ),
         None,
     )
-    if first and files_in(first, "*.pkl"):
+    if first and files_in(first, "*.pkl") and not remove_specks:
         return open_pickles(root, size, modality)
-    return read_silhouettes(root, size)
+    return read_silhouettes(root, Conversion(size, True, modality, remove_specks))
 
 
 @dataclass(frozen=True)

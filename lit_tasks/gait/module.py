@@ -18,8 +18,10 @@ from lit_tasks.gait.losses import PartClassifier, batch_all_triplet, nearest_nei
 from lit_tasks.gait.metrics import GaitRetrieval
 from lit_tasks.gait.reports import draw_view_matrices, write_submission, write_view_table
 from lit_tasks.gait.reranking import Reranking
+from lit_tasks.gait.transforms import cut_width
 
 MAX_PADDED_FRAMES = 8192
+EXAMPLE_FRAMES = 7
 
 
 class GaitRecognition(TaskModule):
@@ -48,11 +50,14 @@ class GaitRecognition(TaskModule):
             in GaitGL, or none, for the triplet loss alone.
         distance: When scoring, the distance between two parts.
         reranking: When scoring, how to re-rank by shared neighbours, if at all.
+        flip_test: Whether scoring averages the embedding with that of the mirrored clip.
     """
 
     task = "gait"
     headline = "rank1"
     scores_unseen_labels = True
+    output_name = "embeddings"
+    free_axes = ("batch", "frames")
 
     def __init__(
         self,
@@ -73,6 +78,7 @@ class GaitRecognition(TaskModule):
         classifier: Literal["bn_neck", "linear", "none"] = "bn_neck",
         distance: Distance = "euclidean",
         reranking: Reranking | None = None,
+        flip_test: bool = False,
     ) -> None:
         super().__init__(
             net,
@@ -94,7 +100,7 @@ class GaitRecognition(TaskModule):
         self.triplet_margin = triplet_margin
         self.triplet_weight = triplet_weight
         self.cross_entropy_weight = cross_entropy_weight
-        self.distance, self.reranking = distance, reranking
+        self.distance, self.reranking, self.flip_test = distance, reranking, flip_test
 
     @property
     def label_layer(self) -> nn.Module:
@@ -103,12 +109,19 @@ class GaitRecognition(TaskModule):
     def adopt(self, weights: dict[str, Any]) -> dict[str, Any]:
         return from_opengait(weights) if is_opengait(weights) else weights
 
+    def preprocessing_of(self, pixels: Tensor) -> dict[str, Any]:
+        return {"frame_size": pixels.shape[2]}
+
+    def example_shape(self, count: int) -> tuple[int, ...]:
+        size = self.preprocessing["frame_size"]
+        return count, EXAMPLE_FRAMES + count, size, cut_width(size)
+
     def forward(self, pixels: Tensor, lengths: Tensor | None = None) -> Tensor:
         clips = self.normalize(pixels)
         return self.net(clips) if lengths is None else self.net(clips, lengths)
 
     def losses(self, batch: Sequence[Tensor]) -> Losses:
-        embeddings, labels = self._embed(batch), batch[1]
+        embeddings, labels = self(batch[0], *batch[2:3]).float(), batch[1]
         everyones = self._of_all_ranks(embeddings), self._of_all_ranks(labels)
         terms = {
             "triplet": self.triplet_weight * batch_all_triplet(*everyones, self.triplet_margin)
@@ -124,7 +137,7 @@ class GaitRecognition(TaskModule):
         return GaitRetrieval(getattr(dataset, "trial", None), self.distance, self.reranking)
 
     def score(self, batch: Sequence[Tensor], metric: GaitRetrieval) -> None:
-        metric.update(self._embed(batch), batch[1], *batch[3:])
+        metric.update(self.embeddings(batch[0], *batch[2:3]), batch[1], *batch[3:])
 
     def write_reports(self, folder: Path, split: str) -> None:
         metric = cast(GaitRetrieval, self.metric)
@@ -138,15 +151,16 @@ class GaitRecognition(TaskModule):
             )
 
     def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
-        return self(batch) if isinstance(batch, Tensor) else self._embed(batch)
+        return self.embeddings(*([batch] if isinstance(batch, Tensor) else batch[:3:2]))
 
-    def _embed(self, batch: Sequence[Tensor]) -> Tensor:
-        clips, lengths = batch[0], batch[2:3]
-        if lengths and not self.training and clips.shape[:2].numel() > MAX_PADDED_FRAMES:
+    def embeddings(self, clips: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """``forward`` as scoring uses it: averaged with the mirror's if ``flip_test`` is on."""
+        if lengths is not None and clips.shape[:2].numel() > MAX_PADDED_FRAMES:
             # As floats, the padding to one very long clip would outweigh all else.
-            alone = zip(clips, lengths[0].tolist(), strict=True)
-            return torch.cat([self(clip[None, :length]) for clip, length in alone]).float()
-        return self(clips, *lengths).float()
+            alone = zip(clips, lengths.tolist(), strict=True)
+            return torch.cat([self.embeddings(clip[None, :length]) for clip, length in alone])
+        views = [clips, clips.flip(-1)] if self.flip_test else [clips]
+        return torch.stack([self(view, lengths).float() for view in views]).mean(0)
 
     def _of_all_ranks(self, rows: Tensor) -> Tensor:
         if not torch.distributed.is_initialized() or self.trainer.world_size == 1:

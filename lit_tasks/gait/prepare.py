@@ -12,7 +12,12 @@ log = logging.getLogger(__name__)
 
 
 def pack_silhouettes(
-    input: Path, output: Path, frame_size: int = 64, align: bool = True, modality: int | None = None
+    input: Path,
+    output: Path,
+    frame_size: int = 64,
+    align: bool = True,
+    modality: int | None = None,
+    remove_specks: bool = False,
 ) -> None:
     """Align silhouettes as OpenGait does, into one store. If it is stopped, run it again.
 
@@ -22,12 +27,13 @@ def pack_silhouettes(
         frame_size: The height and width of an aligned frame.
         align: false for frames that are aligned already, as GREW's and most .pkl files are.
         modality: Which of several .pkl files in a folder to use, in name order from 0.
+        remove_specks: Whether to keep only the largest figure of each frame, before aligning.
     """
     if not input.is_dir():
         raise InputError(f"There is no folder {input}. Set --input to the subjects' folder.")
     if output.resolve().is_relative_to(input.resolve()):
         raise InputError(f"{output} lies in the data's own folder. Choose another --output.")
-    conversion = Conversion(frame_size, align, modality)
+    conversion = Conversion(frame_size, align, modality, remove_specks)
     folders, stamps = conversion.survey(input)
     with node_lock(f"prepare-{path_digest(output)}"):
         write_store(output, frame_size, folders, stamps, conversion.frames_of)

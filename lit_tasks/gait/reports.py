@@ -1,17 +1,14 @@
 """The view matrix as a table and a picture, and GREW's submission file."""
 
-import csv
-import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from lit_tasks.core.charts import chart
-from lit_tasks.core.files import replacing
+from lit_tasks.core.charts import chart, draw_matrix
+from lit_tasks.core.tables import write_csv
 
-MAX_VIEWS_WITH_NUMBERS, MAX_VIEWS_WITH_NAMES, PANELS_ACROSS = 16, 40, 3
-FORMULA_STARTS = tuple("=+-@\t\r")
+PANELS_ACROSS = 3
 
 
 def write_view_table(path: Path, matrices: dict[str, np.ndarray], views: Sequence[str]) -> None:
@@ -21,7 +18,7 @@ def write_view_table(path: Path, matrices: dict[str, np.ndarray], views: Sequenc
         for name, matrix in matrices.items()
         for view, cells in zip(views, matrix, strict=False)
     ]
-    _write_csv(path, [["condition", "probe view", *views], *rows])
+    write_csv(path, [["condition", "probe view", *views], *rows])
 
 
 def draw_view_matrices(path: Path, matrices: dict[str, np.ndarray], views: Sequence[str]) -> None:
@@ -30,23 +27,8 @@ def draw_view_matrices(path: Path, matrices: dict[str, np.ndarray], views: Seque
     with chart(path, (side * across, side * down)) as figure:
         for number, (name, matrix) in enumerate(matrices.items(), start=1):
             axes = figure.add_subplot(down, across, number)
-            axes.imshow(matrix, vmin=0, vmax=1, cmap="viridis")
+            draw_matrix(axes, matrix, views[: len(matrix)], views[: len(matrix)])
             axes.set(title=f"{name}: rank-1, %", xlabel="gallery view", ylabel="probe view")
-            if len(matrix) <= MAX_VIEWS_WITH_NAMES:
-                axes.set_xticks(range(len(matrix)), views[: len(matrix)], rotation=90)
-                axes.set_yticks(range(len(matrix)), views[: len(matrix)])
-            for row, column in np.argwhere(
-                ~np.isnan(matrix) & (len(matrix) <= MAX_VIEWS_WITH_NUMBERS)
-            ):
-                colour = "black" if matrix[row, column] > 0.6 else "white"
-                axes.text(
-                    column,
-                    row,
-                    f"{100 * matrix[row, column]:.0f}",
-                    color=colour,
-                    ha="center",
-                    va="center",
-                )
 
 
 def write_submission(path: Path, nearest: list[list[int]], keys: np.ndarray) -> None:
@@ -54,15 +36,4 @@ def write_submission(path: Path, nearest: list[list[int]], keys: np.ndarray) -> 
     header = ["videoId", *(f"rank{k}" for k in range(1, len(nearest[0])))]
     subjects = [str(int(name)) if name.isdecimal() else name for name in keys[:, 0].tolist()]
     rows = ([keys[probe, 2], *(subjects[row] for row in rest)] for probe, *rest in nearest)
-    _write_csv(path, [header, *rows])
-
-
-def _write_csv(path: Path, rows: Iterable[Sequence[str]]) -> None:
-    text = io.StringIO()
-    # A spreadsheet would run a folder's name that looks like a formula.
-    safe = (
-        [f"'{cell}" if cell.startswith(FORMULA_STARTS) else cell for cell in row] for row in rows
-    )
-    csv.writer(text, lineterminator="\n").writerows(safe)
-    with replacing(path) as file:
-        file.write(text.getvalue().encode(errors="backslashreplace"))
+    write_csv(path, [header, *rows])

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
 
-from lit_tasks.core.sampling import Samples
+from lit_tasks.core.sampling import Draw, Samples
 from lit_tasks.gait.formats.tree import Sequences
 from lit_tasks.gait.protocols import Trial
 from lit_tasks.gait.transforms import FrameChoice, cut_sides
@@ -41,8 +41,11 @@ class Clips(Samples):
             return clip, label, len(clip), index
         return (clip, label) if isinstance(self.choice.frames, int) else (clip, label, len(clip))
 
+    def name_of(self, index: int) -> str:
+        return "/".join(self.sequences.keys[self.rows[index]])
 
-def pad_clips(samples: Sequence[tuple[Any, ...]]) -> tuple[Tensor, ...]:
-    """Collate samples, padding their clips to the longest."""
-    clips = pad_sequence([sample[0] for sample in samples], batch_first=True)
-    return clips, *default_collate([sample[1:] for sample in samples])
+    def batch(self, keys: Sequence[int | Draw]) -> tuple[Tensor, ...]:
+        """With the clips padded to the longest."""
+        samples = [self[key] for key in keys]
+        clips = pad_sequence([sample[0] for sample in samples], batch_first=True)
+        return clips, *default_collate([sample[1:] for sample in samples])

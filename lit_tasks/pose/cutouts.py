@@ -2,30 +2,33 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
+from lit_tasks.core.blobs import Blobs, write_blobs
 from lit_tasks.core.cache import cached_folder, digest, files_digest, mapped_array
+from lit_tasks.core.errors import InputError
 from lit_tasks.core.images import decode_image, encode_image, resize
 from lit_tasks.core.progress import in_parallel
 from lit_tasks.pose.formats.photos import Photos
 
-# A cutout's place in the file, and the source x, y of its first pixel and of a step to the next.
-CUTOUT = np.dtype([("start", "i8"), ("length", "i8"), ("origin", "f8", 2), ("step", "f8", 2)])
+# A cutout's blob, and the source x, y of its first pixel and of a step to the next.
+CUTOUT = np.dtype([("blob", "i8"), ("origin", "f8", 2), ("step", "f8", 2)])
 
 
 @dataclass(frozen=True)
 class Cutouts:
-    path: Path
+    blobs: Blobs
     index: np.ndarray
 
-    def read(self, row: int, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The cutout, and ``matrix`` changed to start from its pixels and not the photo's."""
-        start, length, origin, step = self.index[row]
-        with self.path.open("rb") as file:
-            file.seek(start)
-            image = decode_image(file.read(length), self.path)
+    def read(self, row: int, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """The cutout, and ``matrix`` changed to start from its pixels; None for a damaged photo."""
+        number, origin, step = self.index[row]
+        if not (blob := self.blobs[number]):
+            return None
+        image = decode_image(blob, self.blobs.path)
         return image, np.column_stack([matrix[:, :2] * step, matrix[:, :2] @ origin + matrix[:, 2]])
 
 
@@ -44,22 +47,26 @@ def cut_out(
     numbers, starts = np.unique(images[order], return_index=True)
     by_photo = np.split(order, starts[1:])
 
-    def cut_photo(rows: np.ndarray) -> list[tuple[int, bytes, np.ndarray, np.ndarray]]:
-        photo = photos.read(images[rows[0]])
-        return [(row, *_cut(photo, *reach(row))) for row in rows]
+    index = np.zeros(len(images), CUTOUT)
+    index["blob"][order] = np.arange(len(order))
+
+    def cut_photo(rows: np.ndarray) -> list[bytes]:
+        try:
+            photo = photos.read(images[rows[0]])
+        except InputError:
+            return [b""] * len(rows)
+        blobs, index["origin"][rows], index["step"][rows] = zip(
+            *(_cut(photo, *reach(row)) for row in rows), strict=True
+        )
+        return list(blobs)
 
     def build(folder: Path) -> None:
-        index = np.zeros(len(images), CUTOUT)
-        with (folder / "cutouts").open("wb") as file:
-            for cutouts in in_parallel(cut_photo, by_photo, "Cutting out"):
-                for row, encoded, origin, step in cutouts:
-                    index[row] = file.tell(), len(encoded), origin, step
-                    file.write(encoded)
+        write_blobs(folder, chain.from_iterable(in_parallel(cut_photo, by_photo, "Cutting out")))
         np.save(folder / "index", index)
 
     sources = np.array([f"{key} {files_digest(photos.paths[n] for n in numbers)}"])
-    folder = cached_folder(f"cutouts-1-{digest(sources, images, photos.upright)}", build)
-    return Cutouts(folder / "cutouts", mapped_array(folder / "index.npy"))
+    folder = cached_folder(f"cutouts-2-{digest(sources, images, photos.upright)}", build)
+    return Cutouts(Blobs(folder), mapped_array(folder / "index.npy"))
 
 
 def _cut(

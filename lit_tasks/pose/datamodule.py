@@ -14,15 +14,23 @@ from torch import nn
 from lit_tasks.core.cache import digest
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.files import typed_path
 from lit_tasks.core.images import Size, height_and_width
 from lit_tasks.pose import demo
 from lit_tasks.pose.annotations import Annotations
+from lit_tasks.pose.formats import mpii
 from lit_tasks.pose.formats.coco import read_detections
 from lit_tasks.pose.formats.photos import Exif
 from lit_tasks.pose.layout import find_annotations, read_annotations
 from lit_tasks.pose.pictures import draw_skeleton
 from lit_tasks.pose.samples import Crops
-from lit_tasks.pose.skeleton import describe_mirroring, mirror_order, upper_body_mask
+from lit_tasks.pose.skeleton import (
+    COCO_EDGES,
+    COCO_SIGMAS,
+    describe_mirroring,
+    mirror_order,
+    upper_body_mask,
+)
 from lit_tasks.pose.transforms import Convention, Draws, Framing, Jitter
 
 log = logging.getLogger(__name__)
@@ -69,6 +77,7 @@ class PoseDataModule(TaskDataModule):
     """
 
     demo_name = demo.NAME
+    label_kind = "keypoints"
     write_demo = staticmethod(demo.write_demo)
 
     def __init__(
@@ -133,12 +142,24 @@ class PoseDataModule(TaskDataModule):
 
     @property
     def preprocessing(self) -> dict[str, Any]:
+        return self._preprocessing(self.names, self._skeleton.edges)
+
+    def assumed(self, count: int) -> tuple[list[str], dict[str, Any]]:
+        known = {"COCO": (list(COCO_SIGMAS), COCO_EDGES), "MPII": (mpii.NAMES, mpii.EDGES)}
+        for source, (names, edges) in known.items():
+            if len(names) == count:
+                log.info(f"Taking the {count} keypoints for {source}'s. --data_root names others.")
+                return names, self._preprocessing(names, edges)
+        raise InputError(f"The weights have {count} keypoints. Give --data_root, which names them.")
+
+    def _preprocessing(self, names: list[str], edges: list[tuple[int, int]]) -> dict[str, Any]:
         return {
             "size": self.framing.size,
             "padding": self.framing.padding,
             "convention": self.framing.convention,
-            "edges": self._skeleton.edges,
-            "mirror_order": mirror_order(self.names, self.flip_pairs),
+            "exif": self.exif,
+            "edges": edges,
+            "mirror_order": mirror_order(names, self.flip_pairs),
         }
 
     def setup(self, stage: str) -> None:
@@ -171,7 +192,9 @@ class PoseDataModule(TaskDataModule):
             category_ids=labels.category_ids or self._skeleton.category_ids,
         )
         box_file = self.box_files[split]
-        detections = read_detections(self.folder / box_file, labels) if box_file else None
+        detections = (
+            read_detections(self.folder / typed_path(box_file), labels) if box_file else None
+        )
         if detections is not None and self._path_of(split) is None:
             # The file's other images are trained on.
             detections = detections[np.isin(detections.images, labels.poses.boxes.images)]
@@ -192,6 +215,12 @@ class PoseDataModule(TaskDataModule):
         for picture, points, visible in zip(pictures, batch[1].cpu(), batch[2].cpu(), strict=True):
             draw_skeleton(picture, points.numpy(), visible.numpy(), self._skeleton.edges)
         return pictures
+
+    def captions(self, batch: Any) -> list[str]:
+        return []
+
+    def label_counts(self) -> np.ndarray:
+        return self._training_labels().poses.visible.sum(0)
 
     def _jitter_for_skeleton(self) -> Jitter:
         order = mirror_order(self.names, self.flip_pairs) if self.flip else None
@@ -215,7 +244,7 @@ class PoseDataModule(TaskDataModule):
 
     def _path_of(self, split: str) -> Path | None:
         name = self.files[split]
-        return self.folder / name if name else find_annotations(self.folder, split)
+        return self.folder / typed_path(name) if name else find_annotations(self.folder, split)
 
     def _labels_of(self, split: str) -> Annotations | None:
         if split in self._labels:

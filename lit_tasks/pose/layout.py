@@ -10,6 +10,7 @@ from lit_tasks.core.files import (
     read_json,
     split_folder,
     subfolders,
+    typed_path,
 )
 from lit_tasks.pose.annotations import Annotations
 from lit_tasks.pose.formats.coco import parse_coco
@@ -51,7 +52,10 @@ def find_annotations(root: Path, split: str) -> Path | None:
 
 def read_annotations(path: Path, root: Path, images: str | None = None) -> Annotations:
     """A COCO or MPII file. ``images`` is the images' folder in ``root``, if it is known."""
-    document, folders = read_json(path), [root / images] if images else _usual_folders(path, root)
+    document, folders = (
+        read_json(path),
+        [root / typed_path(images)] if images else _usual_folders(path, root),
+    )
     try:
         if isinstance(document, list):
             return parse_mpii(document, path, folders)

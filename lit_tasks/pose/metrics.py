@@ -21,6 +21,12 @@ def peak_accuracy(heatmaps: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     return ((errors <= max(heatmaps.shape[2:]) / 20) * weights).sum() / weights.sum().clamp(min=1)
 
 
+def pose_confidence(box_scores: np.ndarray, peaks: np.ndarray) -> np.ndarray:
+    """Each box's score times the mean of those of its peaks ``[N, K]`` that are confident."""
+    confident = peaks > CONFIDENT_PEAK
+    return box_scores * (peaks * confident).sum(1) / confident.sum(1).clip(min=1)
+
+
 class KeypointScores(CollectingMetric):
     """COCO's ten figures; and on labelled boxes PCK, and PCKh where head sizes are known.
 
@@ -82,8 +88,8 @@ class KeypointScores(CollectingMetric):
     def _judge(
         self, protocol: Protocol, points: np.ndarray, peaks: np.ndarray, rows: np.ndarray
     ) -> dict[str, float]:
-        boxes, truth, confident = protocol.boxes[rows], protocol.truth, peaks > CONFIDENT_PEAK
-        confidence = boxes.scores * (peaks * confident).sum(1) / confident.sum(1).clip(min=1)
+        boxes, truth = protocol.boxes[rows], protocol.truth
+        confidence = pose_confidence(boxes.scores, peaks)
         if protocol.detections is None:
             truth, kept = truth[rows], np.arange(len(rows))
             scores = point_scores(points, truth, protocol.names)

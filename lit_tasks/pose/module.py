@@ -55,6 +55,7 @@ class PoseEstimation(TaskModule):
 
     task = "pose"
     headline = "ap"
+    output_name = "heatmaps"
 
     def __init__(
         self,
@@ -111,8 +112,8 @@ class PoseEstimation(TaskModule):
         loss = self.loss(heatmaps, targets, weights)
         return Losses({"heatmap_mse": loss}, peak_accuracy(heatmaps, targets, weights))
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return super().forward(pixels.flip(1) if self.bgr else pixels)
+    def net_input(self, pixels: Tensor) -> Tensor:
+        return super().net_input(pixels.flip(1) if self.bgr else pixels)
 
     def heatmaps(self, crops: Tensor) -> Tensor:
         """``forward``, averaged with the mirrored crops' heatmaps if ``flip_test`` is on."""

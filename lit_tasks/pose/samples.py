@@ -57,6 +57,9 @@ class Crops(Samples):
     def __len__(self) -> int:
         return len(self.boxes)
 
+    def name_of(self, index: int) -> str:
+        return str(self.labels.photos.paths[self.boxes.images[index]])
+
     def load(self, index: int, rng: np.random.Generator | None) -> tuple[Any, ...]:
         box, count = self.boxes.xywh[index], len(self.labels.names)
         if self.detections is None:
@@ -77,8 +80,6 @@ class Crops(Samples):
         return self._crop(index, matrix), moved(keypoints, matrix), visible, *way_back, index
 
     def _crop(self, index: int, matrix: np.ndarray) -> Any:
-        if self.cutouts is None:
-            image = self.labels.photos.read(self.boxes.images[index])
-        else:
-            image, matrix = self.cutouts.read(index, matrix)
+        cutout = self.cutouts.read(index, matrix) if self.cutouts else None
+        image, matrix = cutout or (self.labels.photos.read(self.boxes.images[index]), matrix)
         return channels_first(warp(image, matrix, self.framing.size))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from lit_tasks.core.errors import InputError, some_of
 
@@ -20,6 +21,11 @@ COCO_SIGMAS = {"nose": 0.026} | {
     }.items()
     for side in ("left", "right")
 }
+COCO_EDGES = [
+    edge
+    for chain in ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12))
+    for edge in pairwise(chain)
+]
 SIDE_WORD = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
 LOWER_BODY = re.compile("pelvis|hip|leg|knee|ankle|foot|heel|toe")
 OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}

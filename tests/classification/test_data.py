@@ -11,8 +11,10 @@ from torchvision import datasets, transforms
 
 from lit_tasks.classification import ClassificationDataModule
 from lit_tasks.classification.formats.idx import read_idx
+from lit_tasks.classification.sampling import BalancedSampler
 from lit_tasks.classification.transforms import centre_crop
 from lit_tasks.core import InputError
+from lit_tasks.core.images import write_image
 
 
 def idx_bytes(array):
@@ -101,3 +103,102 @@ def test_the_centre_crop_keeps_proportions():
     expected = np.zeros((20, 20, 3), np.uint8)
     expected[5:15, 5:15] = 255
     assert np.array_equal(centre_crop(image, (20, 20)), expected)
+
+
+def listed(root, split="train"):
+    return [
+        (f"{split}/{p.parent.name}/{p.name}", p.parent.name)
+        for p in sorted(root.glob(f"{split}/*/*"))
+    ]
+
+
+def by_name(data, split):
+    samples = data.split(split)
+    return {samples.name_of(n): data.names[samples.labels[n]] for n in range(len(samples))}
+
+
+LISTS = {
+    "plain": lambda rows: "".join(f"{p},{c}\n" for p, c in rows),
+    "header": lambda rows: "path,label\n" + "".join(f"{p},{c}\n" for p, c in rows),
+    "excel": lambda rows: (
+        "\ufeffMy photos;;\r\n;;\r\nId;Class;File\r\n"
+        + "".join(f"{n};{c} ;{p.replace('/', chr(92))}\r\n;;\r\n" for n, (p, c) in enumerate(rows))
+    ),
+    "pandas": lambda rows: (
+        ",image,label\n" + "".join(f'{n},"{p}","{c}"\n' for n, (p, c) in enumerate(rows))
+    ),
+    "tabs": lambda rows: "# made today\n" + "".join(f"{c}\t{p}\n\n" for p, c in rows),
+    "spaces": lambda rows: "".join(f"{p}  {c}\n" for p, c in rows),
+}
+
+
+@pytest.mark.parametrize("style", LISTS)
+def test_a_label_list_gives_what_its_folders_give(style, tiny, tmp_path):
+    root = shutil.copytree(tiny["classification"], tmp_path / "images")
+    for split in ("train", "val"):
+        (tmp_path / f"{split.title()}.CSV").write_bytes(LISTS[style](listed(root, split)).encode())
+    from_lists, from_folders = ClassificationDataModule(tmp_path), ClassificationDataModule(root)
+    assert from_lists.names == from_folders.names
+    for split in ("train", "val"):
+        assert by_name(from_lists, split) == by_name(from_folders, split)
+
+
+@pytest.mark.parametrize("header", ["", "file,kind,split\n"])
+def test_one_list_may_hold_every_split(header, tiny, tmp_path):
+    root = shutil.copytree(tiny["classification"], tmp_path / "data")
+    rows = [
+        f"{p},{c},{split.upper()}\n" for split in ("train", "val") for p, c in listed(root, split)
+    ]
+    (root / "all.csv").write_text(header + "".join(rows))
+    data = ClassificationDataModule(root / "all.csv")
+    assert by_name(data, "val") == by_name(ClassificationDataModule(root), "val")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a.png,cat\nb.png,\n", "line 2.*one label"),
+        ("a.png,cat\nb.png,dog, big\n", "line 2.*quotes"),
+        ("a.png,cat\nc.png,dog\n", "line 2: there is no image"),
+        ("a.png,cat\nb.png,dog\na.png,dog\n", "line 3.*another label"),
+        ("a.png,cat\nb,dog\n", "line 2: expected"),
+        ("file,kind,size\na.png,cat,3\n", "label_column"),
+        ("a.png,cat\nb.png,cat\n", "one class"),
+        ("path,label\n", "names no image"),
+    ],
+)
+def test_a_bad_label_list_is_named(text, cause, tmp_path):
+    for name in ("a.png", "b.png"):
+        (tmp_path / name).touch()
+    (tmp_path / "labels.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        ClassificationDataModule(tmp_path).setup("fit")
+
+
+def test_balanced_batches_hold_rare_classes_as_often_as_common_ones():
+    labels = np.repeat([0, 1, 3], [2700, 270, 30])
+    drawn = labels[[draw.sample for draw in BalancedSampler(labels, 100, seed=0)]]
+    assert np.bincount(drawn) == pytest.approx([1000, 1000, 0, 1000], rel=0.1)
+
+
+def test_a_resident_set_gives_the_same_batches_without_reading_again(tiny, tmp_path):
+    root = shutil.copytree(tiny["classification"], tmp_path / "data")
+    kept, read = (
+        ClassificationDataModule(root, 24, batch_size=8, resident_mb=mb).train_dataloader()
+        for mb in (1, 0)
+    )
+    expected = list(read)
+    shutil.rmtree(root)
+    torch.testing.assert_close(list(kept), expected, rtol=0, atol=0)
+
+
+def test_the_resized_cache_stands_in_for_large_photos_until_they_change(tmp_path):
+    for name, value in (("a/1.png", 40), ("b/1.png", 200)):
+        write_image(tmp_path / "data" / name, np.full((300, 400, 3), value, np.uint8))
+
+    def cached():
+        return ClassificationDataModule("data", 32, cache_side=60).split("train").source.image(1)
+
+    assert (cached().shape, cached().mean()) == ((60, 80, 3), 200)
+    write_image(tmp_path / "data/b/1.png", np.full((90, 60, 3), 7, np.uint8))
+    assert (cached().shape, cached().mean()) == ((90, 60, 3), 7)

@@ -4,7 +4,7 @@ import sys
 import pytest
 import torch
 
-from lit_tasks.core.callbacks.fine_tuning import load_weights
+from lit_tasks.core.weights import load_weights
 from lit_tasks.face import AdaFace, FaceRecognition, Margin
 from tests.support import callbacks_arg, finish, start
 

@@ -11,6 +11,7 @@ from lit_tasks.core.images import write_image
 from lit_tasks.gait import GaitDataModule
 from lit_tasks.gait.alignment import align_silhouette
 from lit_tasks.gait.formats import silhouettes
+from lit_tasks.gait.layout import open_sequences
 from lit_tasks.gait.sampling import SubjectSampler
 from tests.gait.inputs import raw_frames
 from tests.references import assert_digest, numbers
@@ -25,10 +26,25 @@ def figure(left, top, value=255):
 @pytest.mark.parametrize(
     "frame", [figure(100, 30), figure(0, 0), figure(280, 112), figure(60, 9, 1)]
 )
-def test_a_figure_anywhere_is_scaled_to_the_height_and_centred(frame):
+def test_a_figure_anywhere_is_scaled_to_the_height_and_centred(frame, tmp_path):
+    write_image(tmp_path / "1.png", frame)
     expected = np.zeros((64, 64), bool)
     expected[:, 22:42] = True
-    assert np.array_equal(align_silhouette(frame) > 127, expected)
+    assert np.array_equal(silhouettes.Conversion(64).frames_of(tmp_path)[0] > 127, expected)
+
+
+def test_specks_can_be_removed_and_a_detached_head_stays(tmp_path):
+    clean = figure(100, 60)
+    clean[40:54, 110:130] = 255
+    specked = clean.copy()
+    specked[2:5, 300:303] = specked[230:234, 10:14] = 255
+    write_image(tmp_path / "data/a/walk/000/1.png", specked)
+
+    def read(remove_specks):
+        return open_sequences(tmp_path / "data", 64, None, remove_specks).read(0, 0)
+
+    assert np.array_equal(read(True), align_silhouette(clean))
+    assert not np.array_equal(read(False), align_silhouette(clean))
 
 
 def test_aligned_frames_equal_opengaits():
@@ -47,16 +63,16 @@ def test_alignment_is_cached_outside_the_data_and_redone_when_it_changes(
 ):
     root = shutil.copytree(tiny["gait"], tmp_path / "data")
     files = sorted(root.rglob("*"))
-    first = silhouettes.read_silhouettes(root, 64)
+    first = silhouettes.read_silhouettes(root, silhouettes.Conversion(64))
     assert sorted(root.rglob("*")) == files
     with monkeypatch.context() as patch:
         patch.delattr(silhouettes, "align_silhouette")
-        assert silhouettes.read_silhouettes(root, 64).path == first.path
+        assert silhouettes.read_silhouettes(root, silhouettes.Conversion(64)).path == first.path
     assert len(pickle.dumps(first)) < first.path.stat().st_size / 100
 
     write_image(root / "001/nm-01/020/001.png", figure(100, 30))
     write_image(root / "001/nm-01/020/gei.png", figure(100, 30))
-    second = silhouettes.read_silhouettes(root, 64)
+    second = silhouettes.read_silhouettes(root, silhouettes.Conversion(64))
     assert np.array_equal(second.read(0, 0), align_silhouette(figure(100, 30)))
     assert second.path.read_bytes()[64 * 64 :] == first.path.read_bytes()[64 * 64 :]
 

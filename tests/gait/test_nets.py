@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from lit_tasks.core import InputError
-from lit_tasks.core.callbacks.fine_tuning import load_weights
+from lit_tasks.core.weights import load_weights
 from lit_tasks.gait import (
     DeepGaitV2,
     GaitBase,

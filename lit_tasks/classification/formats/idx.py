@@ -13,6 +13,7 @@ from lit_tasks.classification.samples import Source
 from lit_tasks.core.errors import InputError, some_of
 
 SPLIT_PREFIXES = {"train": "train", "val": "val", "test": "t10k|test"}
+MAX_IDX_BYTES = 2**32
 UINT8_MAGIC = b"\0\0\x08"
 
 
@@ -42,19 +43,24 @@ def read_idx_split(root: Path, split: str) -> Source | None:
         )
     values, labels = np.unique(labels, return_inverse=True)
     images = images.reshape(*images.shape[:3], -1)
-    return Source(images, labels, [str(value) for value in values], images)
+    return Source(images, labels, [str(value) for value in values], images, str(images_path))
 
 
 def read_idx(path: Path) -> np.ndarray:
     """One uint8 IDX array, gzipped or not."""
     damaged = f"{path} is cut short, or is not an IDX file of bytes. Download it again."
     try:
-        data = path.read_bytes()
-        data = gzip.decompress(data) if path.suffix.lower() == ".gz" else data
-        shape = struct.unpack_from(f">{data[3]}I", data, 4)
-    except (gzip.BadGzipFile, EOFError, zlib.error, IndexError, struct.error) as error:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            magic, dimensions = struct.unpack(">3sB", file.read(4))
+            shape = struct.unpack(f">{dimensions}I", file.read(4 * dimensions))
+            if magic != UINT8_MAGIC or not 0 < dimensions <= 4 or 0 in shape:
+                raise InputError(damaged)
+            if math.prod(shape) > MAX_IDX_BYTES:
+                raise InputError(f"{path} claims {shape} bytes, over 4 GiB. Replace or split it.")
+            array = np.empty(shape, np.uint8)
+            # Reading on to the end has gzip verify its checksum.
+            if file.readinto(array.data.cast("B")) != array.size or file.read(1):  # type: ignore[union-attr]
+                raise InputError(damaged)
+    except (gzip.BadGzipFile, EOFError, zlib.error, struct.error, MemoryError) as error:
         raise InputError(damaged) from error
-    start = 4 + 4 * len(shape)
-    if not data.startswith(UINT8_MAGIC) or len(data) != start + math.prod(shape):
-        raise InputError(damaged)
-    return np.frombuffer(data, np.uint8, offset=start).reshape(shape).copy()
+    return array

@@ -34,7 +34,11 @@ def read_dataset(factory: DatasetFactory, root: Path) -> Source:
         names = [str(label) for label in range(labels.max() + 1)]
     if len(set(names)) < len(names):
         names = [f"{label} {name}" for label, name in enumerate(names)]
-    return Source(partial(_image, dataset), labels, names, _image(dataset, 0))
+    kind = type(dataset)
+    # Any other data set may augment as it reads.
+    repeatable = kind.__module__.startswith("torchvision.") and dataset.transform is None
+    origin = f"{kind.__name__} of {len(dataset):,}"
+    return Source(partial(_image, dataset), labels, names, _image(dataset, 0), origin, repeatable)
 
 
 def _labels(dataset: Any) -> np.ndarray:

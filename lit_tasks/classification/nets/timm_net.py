@@ -5,11 +5,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from lit_tasks.core.blueprints import Rebuildable
+from lit_tasks.core.images import height_and_width
 from lit_tasks.core.timm_models import run_timm_model, timm_model
 
 
 class TimmNet(Rebuildable, nn.Module):
-    """A timm model by name, with its own pixel statistics.
+    """A timm model by name, with its own pixel statistics and input size.
 
     Args:
         name: Such as resnet50 or vit_small_patch16_224.
@@ -28,6 +29,8 @@ class TimmNet(Rebuildable, nn.Module):
         super().__init__()
         self.model = timm_model(name, pretrained, checkpoint_activations, options or {})
         self.pretrained_cfg = self.model.pretrained_cfg
+        if size := (options or {}).get("img_size"):
+            self.pretrained_cfg = self.pretrained_cfg | {"input_size": (3, *height_and_width(size))}
 
     @property
     def num_classes(self) -> int:

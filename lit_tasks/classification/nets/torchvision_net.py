@@ -10,7 +10,9 @@ from lit_tasks.core.errors import InputError
 
 
 class TorchvisionNet(Rebuildable, nn.Module):
-    """A torchvision model by name. Auxiliary classifiers are not trained.
+    """A torchvision model by name, with its weights' pixel statistics and input size.
+
+    Auxiliary classifiers are not trained.
 
     Args:
         name: Such as resnet50 or mobilenet_v3_small.
@@ -29,6 +31,13 @@ class TorchvisionNet(Rebuildable, nn.Module):
             self.model = models.get_model(name, weights=weights, **(options or {}))
         except (TypeError, OSError) as error:
             raise InputError(f"torchvision cannot build {name!r}: {error}") from error
+        preset = models.get_model_weights(name).DEFAULT.transforms()
+        size = (options or {}).get("image_size", preset.crop_size[0])
+        self.pretrained_cfg = {
+            "mean": preset.mean,
+            "std": preset.std,
+            "input_size": (3, size, size),
+        }
         if isinstance(self.model, models.GoogLeNet | models.Inception3):
             # Their builders set these by whether weights are loaded; a checkpoint needs one net.
             self.model.transform_input, self.model.aux_logits = True, False

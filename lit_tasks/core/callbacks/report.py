@@ -30,6 +30,7 @@ class Report(Callback):
     def __init__(self) -> None:
         self.origin: dict[str, Any] = {}
         self.scored_step = 0
+        self._faults_listed = 0
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         # Before the module can split its parameters over the ranks.
@@ -58,12 +59,25 @@ class Report(Callback):
     ) -> None:
         if trainer.is_global_zero and trainer.global_step == batch_idx == 0:
             data = trainer.datamodule  # type: ignore[attr-defined]
-            pictures = data.pictures([column[:PICTURED_SAMPLES] for column in batch])
-            write_grid(Path(trainer.default_root_dir) / "pictures" / "train_batch.png", pictures)
+            shown = [column[:PICTURED_SAMPLES] for column in batch]
+            path = Path(trainer.default_root_dir) / "pictures" / "train_batch.png"
+            write_grid(path, data.pictures(shown), captions=data.captions(shown))
+        self._list_faults(trainer)
+
+    def _list_faults(self, trainer: Trainer, *_: Any) -> None:
+        faults = trainer.datamodule.unreadable.faults  # type: ignore[attr-defined]
+        if len(faults) > self._faults_listed:
+            RunFolder(trainer.default_root_dir).add_unreadable(list(faults)[self._faults_listed :])
+            self._faults_listed = len(faults)
+
+    on_exception = _list_faults  # type: ignore[assignment]
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.is_global_zero:
-            RunFolder(trainer.default_root_dir).update_metrics({"step": trainer.global_step})
+            folder = RunFolder(trainer.default_root_dir)
+            folder.update_metrics({"step": trainer.global_step})
+            if count := folder.add_unreadable([]):
+                log.warning(f"Unreadable training samples: {count:,}. See {folder.unreadable}.")
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if not trainer.sanity_checking:

@@ -10,7 +10,7 @@ from lit_tasks.face.formats.packs import DamagedRecord
 
 
 @cache
-def _message_classes(kinds: tuple[str, ...]) -> dict[str, Any]:
+def message_classes(kinds: tuple[str, ...]) -> dict[str, Any]:
     file = descriptor_pb2.FileDescriptorProto(name="features.proto", syntax="proto3")
 
     def add(name: str, fields: dict[str, str], repeated: bool = False) -> None:
@@ -39,7 +39,7 @@ def parse_features(data: bytes, kinds: tuple[str, ...], wrapped: bool) -> dict[s
         wrapped: Whether the map lies in a further message, as in TensorFlow's ``Example``.
     """
     try:
-        message = _message_classes(kinds)["Example" if wrapped else "Features"].FromString(data)
+        message = message_classes(kinds)["Example" if wrapped else "Features"].FromString(data)
     except DecodeError:
         raise DamagedRecord("it is no valid message") from None
     entries = (message.features if wrapped else message).entries

@@ -11,19 +11,15 @@ from lit_tasks.core.images import read_image
 from lit_tasks.core.tables import read_numbers
 from lit_tasks.face.alignment import align_face
 from lit_tasks.face.protocols import TemplatePairs
-from lit_tasks.face.samples import PairSet
+from lit_tasks.face.samples import ImageFiles, PairSet
 
 IMAGES, LISTS = "loose_crop", "meta"
 LANDMARK_COLUMNS = "image x1 y1 x2 y2 x3 y3 x4 y4 x5 y5 score"
 
 
 @dataclass(frozen=True)
-class AlignedFaces:
-    paths: PathList
+class AlignedFaces(ImageFiles):
     landmarks: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.paths)
 
     def __getitem__(self, index: int) -> np.ndarray:
         return align_face(read_image(self.paths[index]), self.landmarks[index])

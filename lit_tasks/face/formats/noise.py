@@ -22,6 +22,9 @@ class NoiseImages:
     def __getitem__(self, index: int) -> np.ndarray:
         return self.pixels[index % len(self.pixels)]
 
+    def name_of(self, index: int) -> str:
+        return f"noise image {index}"
+
 
 def make_noise(root: str, size: tuple[int, int]) -> Identities:
     identities = int(root.rpartition(":")[2])

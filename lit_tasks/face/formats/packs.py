@@ -9,6 +9,7 @@ import numpy as np
 
 from lit_tasks.core.cache import cached_folder, digest, files_digest, mapped_array
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.progress import tracked
 from lit_tasks.face.samples import Identities
 
 RECORD = np.dtype([("file", "i4"), ("key", "i8"), ("offset", "i8"), ("label", "i8")])
@@ -63,12 +64,26 @@ class PackedImages:
         number, key, offset, _ = self.records.item(index)
         path = self.paths[number]
         # Opened for each record, so that workers share no file position.
-        with path.open("rb") as file:
-            file.seek(offset)
-            try:
+        try:
+            with path.open("rb") as file:
+                file.seek(offset)
                 return self.read_image(file, f"{path}, record {key},")
-            except DamagedRecord as problem:
-                raise damaged(path, key, offset, problem) from None
+        except (DamagedRecord, OSError) as problem:
+            raise damaged(path, key, offset, problem) from None
+
+    def name_of(self, index: int) -> str:
+        number, key, *_ = self.records.item(index)
+        return f"{self.paths[number]}, record {key}"
+
+
+def open_scanned_pack(
+    paths: Sequence[Path],
+    read_label: Callable[[BinaryIO], int],
+    read_image: Callable[[BinaryIO, str], np.ndarray],
+) -> Identities:
+    """``open_pack`` for a format that has no index of its own."""
+    walk = scan(paths, read_label)
+    return open_pack(paths, lambda: np.fromiter(tracked(walk, "Indexing"), RECORD), read_image)
 
 
 def open_pack(

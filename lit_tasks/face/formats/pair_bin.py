@@ -30,7 +30,10 @@ class EncodedImages:
 
     def __getitem__(self, index: int) -> np.ndarray:
         encoded = self.data[self.bounds[index] : self.bounds[index + 1]]
-        return decode_image(encoded, f"{self.path}, image {self.places[index]},")
+        return decode_image(encoded, f"{self.name_of(index)},")
+
+    def name_of(self, index: int) -> str:
+        return f"{self.path}, image {self.places[index]}"
 
 
 def read_pair_bin(path: Path) -> PairSet:

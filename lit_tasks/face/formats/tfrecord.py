@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 import google_crc32c
 import numpy as np
 
-from lit_tasks.core.progress import tracked
 from lit_tasks.face.formats import packs
 from lit_tasks.face.formats.features import first_value, parse_features
 from lit_tasks.face.formats.packs import DamagedRecord, read_exactly
@@ -19,10 +18,11 @@ KINDS = ("bytes", "float", "int64")
 
 
 def open_tfrecords(paths: Sequence[Path]) -> Identities:
-    walk = packs.scan(paths, lambda file: first_value(_read_features(file), "label", int))
-    return packs.open_pack(
-        paths, lambda: np.fromiter(tracked(walk, "Indexing"), packs.RECORD), _read_image
-    )
+    return packs.open_scanned_pack(paths, _read_label, _read_image)
+
+
+def _read_label(file: BinaryIO) -> int:
+    return first_value(_read_features(file), "label", int)
 
 
 def _read_checked(file: BinaryIO, size: int) -> bytes:

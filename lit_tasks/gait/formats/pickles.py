@@ -12,7 +12,7 @@ from lit_tasks.core.files import PathList, files_in, read_bytes
 from lit_tasks.core.listings import Arrays, Stamps, cached_listing, stamp
 from lit_tasks.core.pickles import read_pickle
 from lit_tasks.core.progress import in_parallel
-from lit_tasks.gait.formats.tree import map_frames, sequence_folders
+from lit_tasks.gait.formats.tree import check_length, map_frames, sequence_folders
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +53,7 @@ def pickle_in(folder: Path, modality: int | None) -> Path | None:
 def read_frames(path: Path) -> np.ndarray:
     """All of a file's frames, uint8 ``[T, H, W]``. Masks of 0 and 1 become 0 and 255."""
     content = read_pickle(path)
+    check_length(len(content) if isinstance(content, list | tuple) or np.ndim(content) else 0, path)
     try:
         frames = np.asarray(content)
     except ValueError:

@@ -10,10 +10,10 @@ from lit_tasks.core.errors import InputError
 from lit_tasks.core.files import image_names
 from lit_tasks.core.images import read_image
 from lit_tasks.core.progress import tracked
-from lit_tasks.gait.alignment import align_silhouette
+from lit_tasks.gait.alignment import align_silhouette, centred, without_specks
 from lit_tasks.gait.formats.pickles import pickle_in, read_frames
 from lit_tasks.gait.formats.store import StoredSequences, open_store, write_store
-from lit_tasks.gait.formats.tree import sequence_folders
+from lit_tasks.gait.formats.tree import check_length, sequence_folders
 
 # The version rises whenever the alignment changes.
 CACHE_NAME = "silhouettes-2"
@@ -26,6 +26,7 @@ class Conversion:
     size: int
     align: bool = True
     modality: int | None = None
+    remove_specks: bool = False
 
     def survey(self, root: Path) -> tuple[list[Path], list[str]]:
         """The sequences' folders, and for each a stamp of its files' names, sizes and times."""
@@ -38,42 +39,49 @@ class Conversion:
         return folders, [self._stamp(folder) for folder in tracked(folders, "Listing")]
 
     def frames_of(self, folder: Path) -> np.ndarray:
-        frames = []
-        for path in self._files(folder):
-            raw = (
-                read_frames(path)
-                if path.suffix.lower() == ".pkl"
-                else [read_image(path, grey=True)[..., 0]]
-            )
-            frames += [self._square(frame, path) for frame in raw]
+        frames = [self._square(f, path) for path in self._files(folder) for f in _read_masks(path)]
         return np.array([frame for frame in frames if frame is not None], np.uint8)
 
     def _square(self, frame: np.ndarray, path: Path) -> np.ndarray | None:
-        frame = frame * 255 if frame.max() == 1 else frame
+        frame = without_specks(frame) if self.remove_specks else frame
         if self.align:
             return align_silhouette(frame, self.size)
-        if len(frame) != self.size or (spare := self.size - frame.shape[1]) < 0:
+        if len(frame) != self.size or frame.shape[1] > self.size:
             raise InputError(
                 f"{path} is {frame.shape} pixels, so it is not aligned at {self.size}. Align it."
             )
-        return np.pad(frame, ((0, 0), (spare // 2, spare - spare // 2)))
+        return centred(frame, self.size)
 
     def _files(self, folder: Path) -> list[Path]:
+        if folder.is_file():
+            return [folder]
         if pickled := pickle_in(folder, self.modality):
             return [pickled]
         # Some data sets keep each sequence's mean image among its frames.
-        return [folder / name for name in image_names(folder) if name.lower() != "gei.png"]
+        paths = [folder / name for name in image_names(folder) if name.lower() != "gei.png"]
+        check_length(len(paths), folder)
+        return paths
 
     def _stamp(self, folder: Path) -> str:
         files = [
             (path.name, (s := path.stat()).st_size, s.st_mtime_ns) for path in self._files(folder)
         ]
-        return digest(np.array([ascii((folder.parts[-3:], self.align, files))], np.bytes_))
+        # Stores keep these stamps, so the option shows in them only when it is on.
+        marks = folder.parts[-3:], self.align, files, *["specks"] * self.remove_specks
+        return digest(np.array([ascii(marks)], np.bytes_))
 
 
-def read_silhouettes(root: Path, size: int) -> StoredSequences:
+def _read_masks(path: Path) -> np.ndarray:
+    """The frames ``[T, H, W]`` of a pickle or an image, with the figure 255."""
+    if path.suffix.lower() == ".pkl":
+        return read_frames(path)
+    frame = read_image(path, grey=True)[None, ..., 0]
+    return frame * 255 if frame.max() == 1 else frame
+
+
+def read_silhouettes(root: Path, conversion: Conversion) -> StoredSequences:
     """Align ``root`` into the cache, unless that has these very files already."""
-    conversion = Conversion(size)
+    size = conversion.size
     folders, stamps = conversion.survey(root)
     name = f"{CACHE_NAME}-{size}-{digest(np.array(stamps))}"
     with node_lock(name):

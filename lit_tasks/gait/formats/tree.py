@@ -6,8 +6,18 @@ from typing import Protocol
 
 import numpy as np
 
+from lit_tasks.core.errors import InputError
 from lit_tasks.core.files import subfolders
 from lit_tasks.core.listings import Stamps, stamp
+
+MAX_FRAMES = 100_000
+
+
+def check_length(frames: int, source: Path) -> None:
+    if frames > MAX_FRAMES:
+        raise InputError(
+            f"{source} has {frames:,} frames, over {MAX_FRAMES:,}. Split the sequence."
+        )
 
 
 class Sequences(Protocol):

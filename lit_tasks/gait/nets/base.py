@@ -59,8 +59,9 @@ class GaitNet(Rebuildable, nn.Module):
 
     def forward(self, clips: Tensor, lengths: Tensor | None = None) -> Tensor:
         count, longest = clips.shape[:2]
-        fits = self.training or count * longest <= MAX_FRAMES_AT_ONCE
-        if lengths is None and fits and longest >= self.time_stride:
+        if lengths is None and (
+            torch.compiler.is_exporting() or self._fits_at_once(count, longest)
+        ):
             packing = Packing(count, longest)
             features = self.encode(clips.flatten(0, 1)[:, None], packing)
             maxima = list(map(packing.strided(self.time_stride, clips.device).maximum, features))
@@ -72,6 +73,11 @@ class GaitNet(Rebuildable, nn.Module):
             return torch.einsum(
                 "bpc,pcd->bpd", parts.to(self.part_weights.dtype), self.part_weights
             )
+
+    def _fits_at_once(self, count: int, frames: int) -> bool:
+        return frames >= self.time_stride and (
+            self.training or count * frames <= MAX_FRAMES_AT_ONCE
+        )
 
     # Compiled, this would be compiled again for almost every batch's lengths.
     @torch.compiler.disable
@@ -137,7 +143,7 @@ class GaitNet(Rebuildable, nn.Module):
 def strips(maps: Tensor, count: int) -> Tensor:
     """Maps ``[B, C, H, W]`` as horizontal strips ``[B, count, cells, C]``."""
     check_rows(maps.shape[2], count)
-    return maps.permute(0, 2, 3, 1).reshape(len(maps), count, -1, maps.shape[1])
+    return maps.permute(0, 2, 3, 1).reshape(maps.shape[0], count, -1, maps.shape[1])
 
 
 def pool_strips(maps: Tensor, counts: Sequence[int]) -> Tensor:

@@ -36,7 +36,7 @@ class Block(nn.Module):
         return self.conv2(F.relu(self.bn1(self.conv1(maps)), inplace=True))
 
     def forward(self, maps: Tensor, packing: Packing | None = None) -> Tensor:
-        residual = self.bn2(self.residual(maps, packing or Packing(len(maps), 1)))
+        residual = self.bn2(self.residual(maps, packing or Packing(maps.shape[0], 1)))
         return F.relu(residual + self.downsample(maps), inplace=True)
 
 

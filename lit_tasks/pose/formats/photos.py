@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.files import PathList, read_bytes
-from lit_tasks.core.images import decode_image
+from lit_tasks.core.images import decode_image, open_header
 from lit_tasks.core.progress import tracked
 
 Exif = Literal["auto", "upright", "stored"]
@@ -42,7 +42,7 @@ class Photos:
             raise InputError(
                 f"{source} names missing images: {some_of(missing, 3)}. Check data.images."
             )
-        headers = np.array([_header(self.paths[n]) for n in tracked(numbers, "Checking images")])
+        headers = np.array([self._header(n) for n in tracked(numbers, "Checking images")])
         stored, tags, stated = headers[:, :2], headers[:, 2], self.sizes[numbers]
         turned = np.where(np.isin(tags, SIDEWAYS)[:, None], stored[:, ::-1], stored)
         fits_stored, fits_turned = (
@@ -74,16 +74,16 @@ class Photos:
             )
         return replace(self, sizes=sizes, upright=all_upright)
 
-
-def _header(path: Path) -> tuple[int, int, int]:
-    """The stored height and width, and the EXIF orientation."""
-    try:
-        with Image.open(path) as image:
-            # The base method, since a PNG's own decodes the whole image to look for a late tag.
-            tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-            return image.height, image.width, tag if tag in TURNED else 1
-    except (OSError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path} is damaged or is not an image. Replace or remove it.") from error
+    def _header(self, number: int) -> tuple[int, ...]:
+        """The stored height and width, and the EXIF orientation."""
+        try:
+            with open_header(self.paths[number], self.paths[number]) as image:
+                # The base method, since a PNG's own decodes the whole image to look for a late tag.
+                tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+                return image.height, image.width, tag if tag in TURNED else 1
+        except InputError:
+            # It is named and counted when it is read, like any other damaged image.
+            return *self.sizes[number], 1
 
 
 def locate_photos(

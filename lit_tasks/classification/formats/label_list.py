@@ -1,0 +1,82 @@
+"""A CSV file of image paths and their labels, and perhaps their splits."""
+
+from pathlib import Path
+
+import numpy as np
+
+from lit_tasks.classification.samples import Source
+from lit_tasks.core.errors import InputError
+from lit_tasks.core.files import SPLIT_NAMES, PathList, is_image_name, natural_order
+from lit_tasks.core.tables import ImageTable, read_image_table
+
+LABEL_HEADS = ("label", "labels", "class", "class_name", "category", "target")
+SPLIT_HEADS = ("split", "set", "subset")
+SPLIT_OF = {word: split for split, words in SPLIT_NAMES.items() for word in words}
+SPLIT_OF |= {"training": "train", "testing": "test"}
+
+
+def read_label_list(path: Path, split: str, label_column: str | None) -> dict[str, Source]:
+    """The file's samples by split. Without a column of splits, they are all ``split``'s."""
+    table = read_image_table(path, "photos/1.jpg,cat")
+    first = next(iter(table.rows.values()))
+    image_at = next(place for place, field in enumerate(first) if is_image_name(field))
+    split_at = _split_column(table, image_at)
+    label_at = _label_column(table, path, label_column, {image_at, split_at})
+    folder = _image_folder(path, first[image_at].replace("\\", "/"))
+    found: dict[str, tuple[str, str]] = {}
+    for number, row in table.rows.items():
+        where, fields = f"{path}, line {number}", row + [""] * len(first)
+        name, label = fields[image_at].replace("\\", "/"), fields[label_at]
+        own = split if split_at is None else SPLIT_OF.get(fields[split_at].lower())
+        if not label or own is None or any(row[max(len(first), len(table.header)) :]):
+            raise InputError(
+                f"{where}: expected a row like {first}, found {row}. Give each image one label, "
+                "and put text that holds the separator in quotes."
+            )
+        if not (folder / name).is_file():
+            raise InputError(f"{where}: there is no image {folder / name}. Correct the row.")
+        if found.setdefault(name, (own, label)) != (own, label):
+            raise InputError(f"{where}: {name} is listed above with another label or split.")
+    splits = {own for own, _ in found.values()}
+    return {
+        split: _source(
+            folder, {name: label for name, (own, label) in found.items() if own == split}
+        )
+        for split in splits
+    }
+
+
+def _source(folder: Path, labels: dict[str, str]) -> Source:
+    names = sorted(set(labels.values()), key=natural_order)
+    number_of = {name: number for number, name in enumerate(names)}
+    numbers = np.array([number_of[label] for label in labels.values()])
+    return Source.of_files(PathList(folder, labels), numbers, names)
+
+
+def _split_column(table: ImageTable, image_at: int) -> int | None:
+    named = [place for place, head in enumerate(table.header) if head in SPLIT_HEADS]
+    rows = list(table.rows.values())
+    # In a table of two columns, train is a class.
+    others = set(range(len(rows[0]))) - {image_at} if sum(map(bool, rows[0])) > 2 else ()
+    unnamed = (p for p in others if all("".join(r[p : p + 1]).lower() in SPLIT_OF for r in rows))
+    return named[0] if named else next(unnamed, None)
+
+
+def _label_column(table: ImageTable, path: Path, wanted: str | None, taken: set[int | None]) -> int:
+    heads = (wanted.lower(),) if wanted else LABEL_HEADS
+    places = [place for place, head in enumerate(table.header) if head in heads]
+    first = next(iter(table.rows.values()))
+    if not places and not wanted:
+        places = [place for place, field in enumerate(first) if field and place not in taken]
+    if len(places) != 1:
+        raise InputError(
+            f"{path} does not show which column holds the labels: {table.header or first}. "
+            "Call it `label` in a header, or name it with data.label_column."
+        )
+    return places[0]
+
+
+def _image_folder(path: Path, name: str) -> Path:
+    here = path.parent
+    folders = here, here / path.stem, here / "images", here / "images" / path.stem
+    return next((folder for folder in folders if (folder / name).is_file()), here)

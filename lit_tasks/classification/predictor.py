@@ -1,0 +1,35 @@
+"""The most likely classes of image files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+from lit_tasks.classification.module import ImageClassification
+from lit_tasks.classification.transforms import centre_crop
+from lit_tasks.core.images import channels_first, height_and_width, read_image, with_channels
+from lit_tasks.core.predictor import Input, Predictor, Results
+
+
+class ClassPredictor(Predictor[ImageClassification]):
+    """Writes ``predictions.csv``: a path, then a name and a probability for each of ``top_k``."""
+
+    def __init__(self, module: ImageClassification, top_k: int = 5) -> None:
+        super().__init__(module)
+        self.top_k = min(top_k, module.num_classes)
+        self.names = module.names or list(map(str, range(module.num_classes)))
+        self.header = ["path", *self.ranked_columns(self.top_k, "class", "probability")]
+
+    def read(self, path: Path) -> Tensor:
+        settings = self.module.preprocessing
+        size, share = height_and_width(settings["size"]), settings.get("eval_crop", 1.0)
+        crop = centre_crop(read_image(path), size, share)
+        return channels_first(with_channels(crop, settings["channels"]))
+
+    def predict(self, batch: Sequence[Input]) -> Results:
+        chances, classes = self.module.logits(self.pixels(batch)).softmax(1).topk(self.top_k)
+        records = []
+        for one, labels, values in zip(batch, classes.tolist(), chances.tolist(), strict=True):
+            ranked = ((self.names[n], round(p, 6)) for n, p in zip(labels, values, strict=True))
+            records.append([one.name, *(cell for pair in ranked for cell in pair)])
+        return Results(records)
