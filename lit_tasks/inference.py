@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import os
 import pkgutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -112,6 +113,11 @@ def predict(
         raise InputError(f"--{name} is not for a {module.task} checkpoint. Leave it out.")
     if min(n for n in (top_k, batch_size, devices) if n is not None) < 1:
         raise InputError("top_k, batch_size and devices must each be 1 or more.")
+    launched = int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or 1)
+    if launched not in (1, devices):
+        raise InputError(
+            f"{launched} processes were launched. Use one node, and --devices {launched}."
+        )
     try:
         fastest: Any = precision or fastest_precision(device_type(accelerator))
         fabric = Fabric(accelerator=accelerator, devices=devices, precision=fastest)

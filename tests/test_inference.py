@@ -210,6 +210,8 @@ def test_bare_weights_predict_as_their_checkpoint_does(task, runs):
     # A state dict of the net alone is what other programs save.
     main(["export", f"--ckpt_path={run.path()}", "--output=net.pt"])
     assert not any(key.startswith(("net.", "head.")) for key in torch.load("net.pt"))
+    assert written(predict("net.pt", inputs_of(run), output="beside")) == expected
+    Path("net.pt.json").unlink()
     args = [f"--config={run.folder}/config.yaml"]
     args += [f"--data_root={run.root}"] * (task in ("classification", "pose"))
     assert written(predict("net.pt", inputs_of(run), *args, output="foreign")) == expected
@@ -307,6 +309,16 @@ def test_gait_matches_are_ranked_by_distance(runs):
     (row,) = table(predict(run.path(), probe, f"--gallery={run.root}", "--top_k=3", EXACT))
     assert (row["identity_1"], run.root / row["match_1"]) == ("002", probe)
     assert float(row["distance_1"]) < float(row["distance_2"]) <= float(row["distance_3"])
+
+
+def test_boxes_go_to_their_own_photo_and_category(runs):
+    for name in ("train/1.jpg", "val/1.jpg"):
+        write_image(Path("photos", name), np.zeros((50, 50, 3), np.uint8))
+    boxes = [{"file_name": "val/1.jpg", "bbox": [n, 0, 20, 30], "category_id": n} for n in (1, 3)]
+    Path("boxes.json").write_text(json.dumps(boxes))
+    predict(runs["pose"].path(), "photos", "--boxes=boxes.json")
+    (pose,) = json.loads(Path("out/results.json").read_text())
+    assert (pose["file_name"], pose["category_id"]) == ("val/1.jpg", 1)
 
 
 def test_a_detectors_people_are_posed_once_each(runs, monkeypatch):

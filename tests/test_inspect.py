@@ -25,6 +25,15 @@ def test_clean_data_is_counted_and_pictured(task, new_run, capsys):
     assert run.fit("--trainer.max_steps=1").metrics["step"] == 1
 
 
+def test_a_run_inside_the_data_folder_adds_no_class(new_run, tiny, tmp_path, capsys):
+    shutil.copytree(tiny["classification"] / "train", tmp_path, dirs_exist_ok=True)
+    run = new_run("classification", "--data.root=.")
+    inspected(run, capsys)
+    run.fit()
+    capsys.readouterr()
+    assert inspected(run, capsys)["classes"] == 8
+
+
 def test_faults_and_leaks_are_named(new_run, tiny, capsys):
     root = shutil.copytree(tiny["face"], Path("data"))
     (root / "pairs.txt").unlink()

@@ -9,10 +9,10 @@ model:
     std: [0.247, 0.244, 0.262]
     label_smoothing: 0.2
     flip_test: true
-    lr: 0.02
+    lr: 0.01
     optimizer:
       class_path: timm.optim.Muon
-      init_args: {weight_decay: 0.1, momentum: 0.8, nesterov: true, ns_steps: 3}
+      init_args: {weight_decay: 0.1, momentum: 0.9, nesterov: true, ns_steps: 3}
     decay_norms_and_biases: false
     schedule:
       class_path: lit_tasks.core.Polynomial

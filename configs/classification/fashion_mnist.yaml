@@ -1,27 +1,30 @@
-# Fashion-MNIST from its IDX files, with a small CNN: minutes on a CPU
+# Fashion-MNIST from its IDX files, with a small CNN and Muon: five minutes on two cores
 model:
   class_path: lit_tasks.classification.ImageClassification
   init_args:
     net:
       class_path: lit_tasks.classification.ConvNet
-      init_args: {in_channels: 1, widths: [32, 64, 128], depths: [2, 2, 2]}
+      init_args: {in_channels: 1, widths: [32, 96], depths: [1, 3], hidden: 256, image_size: 28}
     label_smoothing: 0.1
-    lr: 0.005
+    flip_test: true
+    lr: 0.01
     optimizer:
-      class_path: torch.optim.AdamW
-      init_args: {weight_decay: 0.1}
+      class_path: timm.optim.Muon
+      init_args: {weight_decay: 0.15, momentum: 0.9, nesterov: true, ns_steps: 3}
     decay_norms_and_biases: false
     schedule:
       class_path: lit_tasks.core.Polynomial
-      init_args: {warmup: 0.1}
+      init_args: {warmup: 0.05}
 data:
   class_path: lit_tasks.classification.ClassificationDataModule
   init_args:
     image_size: 28
     channels: 1
-    batch_size: 128
+    batch_size: 256
+    eval_batch_size: 250
     augmentations:
       - class_path: lit_tasks.core.RandomFlip
+      - class_path: lit_tasks.core.RandomErase
 trainer:
-  max_epochs: 10
-  check_val_every_n_epoch: 5
+  max_steps: 2700
+  val_check_interval: 2700

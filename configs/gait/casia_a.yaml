@@ -4,10 +4,9 @@ model:
   init_args:
     net:
       class_path: lit_tasks.gait.GaitBase
-      init_args: {width: 16, strides: [1, 2, 2, 1, 1], parts: 16, embedding_size: 64}
+      init_args: {width: 16, strides: [2, 2, 1, 1, 1], parts: 8, embedding_size: 128}
     triplet_margin: 1.0
     distance: cosine
-    flip_test: true
     lr: 0.003
     optimizer:
       class_path: torch.optim.AdamW
@@ -22,14 +21,13 @@ data:
     remove_specks: true
     val_subjects: 10
     gallery_types: [nm-01, nm-02]
-    frames: 10
+    frames: 4
     sequences_per_subject: 3
-    batch_size: 18
+    batch_size: 24
+    reshape_subjects: 0.08
     augmentations:
-      - class_path: lit_tasks.core.RandomAffine
-        init_args: {degrees: 8, zoom: 0.05, shift: 0.03, probability: 0.7}
       - class_path: lit_tasks.core.RandomErase
         init_args: {probability: 0.3}
 trainer:
-  max_steps: 800
-  val_check_interval: 800
+  max_steps: 700
+  val_check_interval: 700

@@ -207,7 +207,7 @@ class ClassificationDataModule(TaskDataModule):
     def _sources(self) -> dict[str, Source]:
         sources = {} if self.factories["train"] else open_sources(self.folder, self.label_column)
         sources |= {
-            n: read_dataset(make, self.folder) for n, make in self.factories.items() if make
+            n: read_dataset(make, self.folder, n) for n, make in self.factories.items() if make
         }
         names = sources["train"].names
         if len(names) < 2:

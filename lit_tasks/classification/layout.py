@@ -1,5 +1,6 @@
 """Telling from a path which format its labelled images have, and holding some out."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,9 @@ from lit_tasks.classification.formats.idx import find_idx, read_idx_split
 from lit_tasks.classification.formats.label_list import read_label_list
 from lit_tasks.classification.samples import Source
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import SPLIT_NAMES, files_in, split_folder, subfolders
+from lit_tasks.core.files import IMAGE_SUFFIXES, SPLIT_NAMES, files_in, split_folder, subfolders
+
+log = logging.getLogger(__name__)
 
 
 def open_sources(root: Path, label_column: str | None) -> dict[str, Source]:
@@ -20,28 +23,45 @@ def open_sources(root: Path, label_column: str | None) -> dict[str, Source]:
         return {split: found for split in SPLIT_NAMES if (found := read_idx_split(root, split))}
     folders = {split: folder for split in SPLIT_NAMES if (folder := split_folder(root, split))}
     lists = _label_lists(root)
-    if "train" in lists and not ("train" in folders and subfolders(folders["train"])):
-        return _from_lists(lists, label_column)
-    # Without a train folder, one called test or val is a class.
-    folders = folders if "train" in folders else {"train": root}
-    # Competitions ship their test images without labels.
-    return {
-        split: read_class_folders(folder)
-        for split, folder in folders.items()
-        if split != "test" or subfolders(folder)
-    }
+    sources = _from_lists(lists, label_column) if "train" in lists else {}
+    if sources:
+        log.info(f"The labels are those of {lists['train']}.")
+    elif "train" not in folders:
+        # Without a train folder, one called test or val is a class.
+        folders = {"train": root}
+    for split, folder in folders.items():
+        # Competitions ship images without labels.
+        optional = split == "test" or "train" in lists
+        if split not in sources and (subfolders(folder) or not optional):
+            sources[split] = read_class_folders(folder)
+    return sources
 
 
 def _label_lists(root: Path) -> dict[str, Path]:
+    """The tables that are named for a split, and name images."""
     tables = {path.stem.lower(): path for path in files_in(root, "*.[ct]sv")}
     words = {**SPLIT_NAMES, "train": ("labels", "train")}
-    return {split: tables[word] for split in words for word in words[split] if word in tables}
+    named = ((split, tables[word]) for split in words for word in words[split] if word in tables)
+    return {split: path for split, path in named if _names_images(path)}
+
+
+def _names_images(path: Path) -> bool:
+    with path.open("rb") as file:
+        # Without its zeros, UTF-16 is recognised too, and then refused by name.
+        start = file.read(2**16).lower().replace(b"\0", b"")
+    return any(suffix.encode() in start for suffix in IMAGE_SUFFIXES)
 
 
 def _from_lists(lists: dict[str, Path], label_column: str | None) -> dict[str, Source]:
     sources: dict[str, Source] = {}
     for split, path in lists.items():
-        found = read_label_list(path, split, label_column)
+        try:
+            found = read_label_list(path, split, label_column)
+        except InputError as error:
+            if split != "test":
+                raise
+            log.warning(f"Leaving out the test list, which may have no labels. {error}")
+            continue
         if twice := found.keys() & sources.keys():
             raise InputError(f"{path} and another list both have {min(twice)} rows. Keep one.")
         sources |= found

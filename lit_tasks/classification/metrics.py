@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.metrics import CollectingMetric
+from lit_tasks.core.metrics import CollectingMetric, gather_uneven
 
 
 class TopKAccuracy(Metric):
@@ -73,7 +73,8 @@ class Confusions(CollectingMetric):
 class ConfidentMistakes(CollectingMetric):
     """Keeps thumbnails of the wrong answers with the highest probability.
 
-    ``compute`` gives their images, true classes, predicted classes and probabilities.
+    Attributes:
+        found: After ``compute``, their images, true classes, predicted classes and probabilities.
     """
 
     labels: list[Tensor]
@@ -81,6 +82,7 @@ class ConfidentMistakes(CollectingMetric):
     def __init__(self, count: int = 24, side: int = 128) -> None:
         super().__init__("images", "labels", "answers", "confidences")
         self.count, self.side = count, side
+        self.found: list[Tensor] = []
 
     def update(self, logits: Tensor, labels: Tensor, images: Tensor) -> None:
         confidences, answers = logits.float().softmax(1).max(1)
@@ -97,9 +99,10 @@ class ConfidentMistakes(CollectingMetric):
         for name, worst in zip(self._columns, self._worst(), strict=True):
             setattr(self, name, [worst])
 
-    def compute(self) -> list[Tensor]:
+    def compute(self) -> None:
+        # Returned, the columns of a single mistake would be squeezed.
         worst = self._worst()
-        return [column[worst[-1] > 0].cpu() for column in worst]
+        self.found = [column[worst[-1] > 0].cpu() for column in worst]
 
     def _worst(self) -> list[Tensor]:
         columns = self.kept()
@@ -108,11 +111,7 @@ class ConfidentMistakes(CollectingMetric):
 
 
 class ClassScores(Metric):
-    """Top-1, top-5, the mean accuracy of the classes, and any further metrics by name.
-
-    Attributes:
-        mistakes: After ``compute``, what ``ConfidentMistakes`` found.
-    """
+    """Top-1, top-5, the mean accuracy of the classes, and any further metrics by name."""
 
     full_state_update = False
 
@@ -121,7 +120,8 @@ class ClassScores(Metric):
         self.top, self.confusions, self.worst = TopKAccuracy(), Confusions(), ConfidentMistakes()
         self.others = nn.ModuleList((others or {}).values())
         self._other_names = list(others or ())
-        self.mistakes: list[Tensor] = []
+        for metric in (others or {}).values():
+            metric.dist_sync_fn = metric.dist_sync_fn or gather_uneven
 
     def update(self, logits: Tensor, labels: Tensor, images: Tensor) -> None:
         """Add ``logits [B, classes]`` and ``labels [B]`` of ``images [B, C, H, W]``."""
@@ -131,7 +131,7 @@ class ClassScores(Metric):
         self.worst.update(logits, labels, images)
 
     def compute(self) -> dict[str, Tensor]:
-        self.mistakes = self.worst.compute()
+        self.worst.compute()
         scores = self.top.compute() | self.confusions.compute()
         metric: Any
         for name, metric in zip(self._other_names, self.others, strict=True):

@@ -143,7 +143,7 @@ class ImageClassification(TaskModule):
         )
         reports.write_class_table(folder / f"{split}_classes.csv", metric.confusions, names)
         reports.draw_confusions(pictures / f"{split}_confusion.png", metric.confusions, names)
-        reports.draw_mistakes(pictures / f"{split}_mistakes.png", metric.mistakes, names)
+        reports.draw_mistakes(pictures / f"{split}_mistakes.png", metric.worst.found, names)
 
     def make_optimizer(self, groups: list[dict[str, Any]], lr: float) -> Optimizer:
         if self.layer_decay < 1:

@@ -7,6 +7,7 @@ from lit_tasks.core.callbacks.fine_tuning import FineTune
 from lit_tasks.core.callbacks.finite_loss import FiniteLoss
 from lit_tasks.core.datamodule import SYNTHETIC, TaskDataModule
 from lit_tasks.core.errors import InputError, RunError
+from lit_tasks.core.inspection import inspect_data
 from lit_tasks.core.module import TaskModule
 from lit_tasks.core.schedules import Constant, Cosine, Polynomial, Schedule, Steps
 from lit_tasks.core.transforms import (
@@ -38,4 +39,5 @@ __all__ = [
     "Steps",
     "TaskDataModule",
     "TaskModule",
+    "inspect_data",
 ]

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.files import typed_path
 
 KEY = "lit_tasks"
 """The entry of a Lightning checkpoint that describes the module."""
@@ -21,7 +22,7 @@ FORMAT_VERSION = 1
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """Map tensors and read plain data. Code in the file is refused, never run."""
-    file = Path(path).expanduser()
+    file = typed_path(path)
     try:
         if file.suffix.lower() == ".safetensors":
             return _read_safetensors(file)
@@ -51,6 +52,16 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
     with safe_open(path, "pt") as file:
         described = (file.metadata() or {}).get(KEY)
     return {"state_dict": load_file(path)} | ({KEY: json.loads(described)} if described else {})
+
+
+def description_beside(path: Path) -> Path:
+    """Where a plain state dict has its description."""
+    return path.with_name(f"{path.name}.json")
+
+
+def batch_counters(own: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The norms' counts of batches, which old files and those of frozen norms lack."""
+    return {key: value for key, value in own.items() if key.endswith(".num_batches_tracked")}
 
 
 def weights_in(checkpoint: dict[str, Any]) -> dict[str, Any]:

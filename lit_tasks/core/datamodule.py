@@ -202,12 +202,17 @@ class TaskDataModule(LightningDataModule):
             self.seed = state_dict["seed"]
             self._epoch, self._batches_done = state_dict["epoch"], state_dict["batches_done"]
 
+    @property
+    def place_in_run(self) -> list[int]:
+        """The seed, the epoch and the batch: what a step's draws follow from."""
+        return [self.seed, self._epoch, self._batches_done]
+
     def _ranks(self) -> tuple[int, int]:
         return (self.trainer.world_size, self.trainer.global_rank) if self.trainer else (1, 0)
 
     def _seed_step(self, device: torch.device) -> None:
         """Seed augmentation and dropout by the step, so that there is no random state to save."""
-        place = [self.seed, self._epoch, self._batches_done, self._ranks()[1]]
+        place = [*self.place_in_run, self._ranks()[1]]
         seed = int(np.random.SeedSequence(place).generate_state(1)[0])
         seed_generators(seed)
         if device.type != "cpu":

@@ -30,7 +30,7 @@ def write_state_dict(module: TaskModule, path: Path) -> None:
     """A state dict has no room for metadata, so that goes in a file beside it."""
     with replacing(path) as file:
         torch.save(_bare_weights(module), file)
-    with replacing(path.with_name(f"{path.name}.json")) as file:
+    with replacing(checkpoints.description_beside(path)) as file:
         file.write(json.dumps(metadata(module), indent=2).encode())
 
 

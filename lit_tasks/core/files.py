@@ -13,7 +13,22 @@ import numpy as np
 
 from lit_tasks.core.errors import InputError, RunError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".bmp",
+    ".pgm",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".jfif",
+    ".gif",
+    ".avif",
+    ".heic",
+)
+OWN_MARK = ".lit_tasks"
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
 
 
@@ -39,9 +54,19 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
 
 
 def _visible_entries(folder: Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        visible = [e for e in entries if not e.name.startswith(".") and e.name != "__MACOSX"]
+    with os.scandir(folder) as scanned:
+        entries = list(scanned)
+    if any(entry.name == OWN_MARK for entry in entries):
+        return []
+    visible = [e for e in entries if not e.name.startswith(".") and e.name != "__MACOSX"]
     return sorted(visible, key=lambda entry: natural_order(entry.name))
+
+
+def picture_folder(folder: Path) -> Path:
+    """Make a folder for our own pictures, which no listing takes for data."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / OWN_MARK).touch()
+    return folder
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -132,10 +157,6 @@ class PathList:
 
     def name(self, index: int) -> str:
         return os.fsdecode(self.names[index])
-
-    def without(self, subfolder: Path) -> "PathList":
-        inside = np.strings.startswith(self.names, os.fsencode(f"{subfolder.as_posix()}/"))
-        return PathList(self.folder, self.names[~inside])
 
 
 @contextmanager

@@ -19,7 +19,6 @@ Size = int | tuple[int, int]
 """Height and width in pixels, or one number for both."""
 # Pillow refuses more.
 MAX_PIXELS = 178_956_970
-FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF")
 CAPTION_HEIGHT, MIN_CAPTIONED_WIDTH = 15, 128
 
 
@@ -52,17 +51,20 @@ def decode_image(
 def open_header(file: Path | BinaryIO, source: object) -> Image.Image:
     """An image of which only the header has been read, and whose size is within the limit."""
     try:
-        return Image.open(file, formats=FORMATS)
+        return Image.open(file)
     except Image.DecompressionBombError as error:
         raise InputError(
             f"{source} has over {MAX_PIXELS:,} pixels. Shrink or remove it."
         ) from error
-    except (OSError, ValueError) as error:
+    # A damaged header can raise almost anything.
+    except Exception as error:
         raise _damaged(source) from error
 
 
 def _damaged(source: object) -> InputError:
-    return InputError(f"{source} is damaged or is not an image. Replace or remove it.")
+    return InputError(
+        f"{source} is damaged or is not an image that we can decode. Replace or remove it."
+    )
 
 
 def encode_image(image: np.ndarray, suffix: str) -> bytes:

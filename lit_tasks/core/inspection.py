@@ -15,7 +15,9 @@ from lit_tasks.core.cache import digest
 from lit_tasks.core.configs import Config
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.files import picture_folder
 from lit_tasks.core.images import write_grid
+from lit_tasks.core.module import SMALLEST_COUNT
 from lit_tasks.core.progress import in_parallel
 from lit_tasks.core.sampling import Samples
 
@@ -30,8 +32,9 @@ def run(args: list[str]) -> None:
     config = Config(parser, parser.parse_args(args))
     with redirect_stdout(sys.stderr if config.settings.json else sys.stdout):
         data = config.build_data()
-        data.suit(config.build_module(len(data.names)))
-        picture = config.folder.path / "pictures" / "inspect_batch.png"
+        data.suit(config.build_module(SMALLEST_COUNT))
+        data.split("train")
+        picture = picture_folder(config.folder.pictures) / "inspect_batch.png"
         found = inspect_data(data, picture, config.settings.limit)
     print(json.dumps(found) if config.settings.json else "\n".join(_lines(found)))
 

@@ -9,12 +9,12 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 
-def _gather_uneven(rows: Tensor, group: Any = None) -> list[Tensor]:
+def gather_uneven(rows: Tensor, group: Any = None) -> list[Tensor]:
     # torchmetrics' own gather needs the same rank and dtype everywhere, which an idle process
     # cannot know.
     gathered: list[Any] = [None] * dist.get_world_size(group)
     dist.all_gather_object(gathered, rows.cpu(), group)
-    return [part.to(rows.device) for part in gathered if len(part)]
+    return [part.to(rows.device) for part in gathered if part.numel()]
 
 
 class CollectingMetric(Metric):
@@ -24,7 +24,7 @@ class CollectingMetric(Metric):
     higher_is_better = True
 
     def __init__(self, *columns: str) -> None:
-        super().__init__(dist_sync_fn=_gather_uneven)
+        super().__init__(dist_sync_fn=gather_uneven)
         self._columns = columns
         for name in columns:
             self.add_state(name, default=[], dist_reduce_fx="cat")

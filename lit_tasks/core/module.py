@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 CHANNELS_LAST_PACKAGES = {"lit_tasks", "timm", "torch", "torchvision"}
 COUNT_ARGUMENTS = {"num_classes", "num_keypoints"}
 """The arguments that the command fills in from the data."""
+SMALLEST_COUNT = 2
+"""Stands in for them where the head, which may take gigabytes, is not used."""
 
 
 class Losses(NamedTuple):

@@ -18,12 +18,11 @@ from lit_tasks.core.files import PathList, image_names, replacing
 from lit_tasks.core.folding import folded
 from lit_tasks.core.module import TaskModule
 from lit_tasks.core.progress import in_parallel
-from lit_tasks.core.tables import write_csv
+from lit_tasks.core.tables import FORMULA, write_csv
 
 log = logging.getLogger(__name__)
 
 Module = TypeVar("Module", bound=TaskModule)
-OVERLAYS = "overlays"
 FAULTS_LOGGED = 10
 
 
@@ -92,10 +91,13 @@ class Predictor(Generic[Module]):
         """Read some inputs. ``faults`` is called with the name and error of each that fails."""
 
         def attempt(row: int) -> Input:
+            name = inputs.name(row)
+            # Still the same file, but no formula to a spreadsheet.
+            name = f"./{name}" if FORMULA.match(name) else name
             try:
-                return Input(row, inputs.name(row), self.read(inputs[row]))
+                return Input(row, name, self.read(inputs[row]))
             except InputError as error:
-                return Input(row, inputs.name(row), error)
+                return Input(row, name, error)
 
         def readable() -> Iterator[Input]:
             for one in in_parallel(attempt, rows, description):
@@ -122,20 +124,18 @@ class Predictor(Generic[Module]):
     def embed(self, batch: Sequence[Input]) -> torch.Tensor:
         raise NotImplementedError
 
-    def listed(self, path: Path, skipped: Path | None = None) -> PathList:
-        """``find``, without what lies in the folder ``skipped``. Nothing to find is an error."""
+    def listed(self, path: Path) -> PathList:
+        """``find``, for which nothing to find is an error."""
         if not path.exists():
             raise InputError(f"There is no file or folder {path}. Check the path.")
         found = self.find(path)
-        if skipped and skipped.resolve().is_relative_to(found.folder.resolve()):
-            found = found.without(skipped.resolve().relative_to(found.folder.resolve()))
         if not len(found):
             raise InputError(f"{path} holds no images. Check the path.")
         return found
 
     def run(self, input: Path, output: Path, fabric: Fabric, batch_size: int | None) -> Predicted:
         """Each rank streams its share of the inputs to files, which the first then joins."""
-        inputs = self.listed(input, output / OVERLAYS)
+        inputs = self.listed(input)
         fabric.launch()
         self.module.to(fabric.device)
         parts = [_Part(output / f".part-{rank}") for rank in range(fabric.world_size)]
@@ -213,5 +213,5 @@ def _join_embeddings(parts: list[_Part], count: int, path: Path) -> list[Path]:
 
 def identity_of(name: str) -> str:
     """Whose a gallery's input is: the first folder of its path, or a lone file's stem."""
-    first, _, rest = name.partition("/")
+    first, *rest = Path(name).parts
     return first if rest else Path(first).stem

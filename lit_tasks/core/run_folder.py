@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from lit_tasks.core.callbacks import checkpointing
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import replacing
+from lit_tasks.core.files import picture_folder, replacing, typed_path
 
 # The loader workers of a killed run hold its lock for up to five seconds.
 LOCK_WAIT_SECONDS = 7.0
@@ -22,10 +22,11 @@ class RunFolder:
     """The folder that ``trainer.default_root_dir`` names."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = typed_path(path)
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.json"
         self.log = self.path / "train.log"
+        self.pictures = self.path / "pictures"
         self.unreadable = self.path / "unreadable.txt"
         self.checkpoints = self.path / checkpointing.FOLDER
         self.last = self.checkpoints / checkpointing.LAST
@@ -56,7 +57,7 @@ class RunFolder:
     @contextmanager
     def logging(self) -> Iterator[None]:
         """Append the package's log to ``train.log``."""
-        self.path.mkdir(parents=True, exist_ok=True)
+        picture_folder(self.pictures)
         handler = logging.FileHandler(self.log, encoding="utf-8", errors="backslashreplace")
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
         logging.getLogger("lit_tasks").addHandler(handler)
@@ -96,7 +97,7 @@ class RunFolder:
             "metrics": self.metrics,
             "last": self.last,
             "best": self.best,
-            "pictures": self.path / "pictures",
+            "pictures": self.pictures,
             "log": self.log,
         }
         rows |= {name: str(path) for name, path in files.items() if path.exists()}

@@ -11,17 +11,16 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lit_tasks.core.callbacks.checkpointing import copy_last
 from lit_tasks.core.callbacks.report import Report
-from lit_tasks.core.checkpoints import check_weights_fit, description_in, read_checkpoint
+from lit_tasks.core.checkpoints import KEY, check_weights_fit, description_in, read_checkpoint
 from lit_tasks.core.configs import Config, ShortErrorParser, add_sections
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.files import replacing, typed_path
 from lit_tasks.core.hardware import keep_freed_memory
 from lit_tasks.core.inspection import contents
-from lit_tasks.core.module import COUNT_ARGUMENTS, TaskModule
+from lit_tasks.core.module import COUNT_ARGUMENTS, SMALLEST_COUNT, TaskModule
 from lit_tasks.core.resuming import plan_start
 from lit_tasks.core.run_folder import RunFolder
-from lit_tasks.core.trained import SMALLEST_COUNT
 from lit_tasks.core.trainer_settings import trainer_changes
 
 log = logging.getLogger(__name__)
@@ -100,7 +99,12 @@ class TaskCLI(LightningCLI):
         if not ckpt_path or (ckpt_path == "last" and self.subcommand == "fit"):
             return None
         named = {"last": self.folder.last, "best": self.folder.best}
-        return named.get(str(ckpt_path), Path(ckpt_path).expanduser())
+        return named.get(str(ckpt_path), typed_path(ckpt_path))
+
+    def _take_preprocessing(self, checkpoint: Path | None) -> None:
+        """Settings of the data that were left open follow the weights to come."""
+        if path := checkpoint or self.parsed.plain["fine_tune"]["weights"]:
+            self.model.preprocessing = read_checkpoint(path).get(KEY, {}).get("preprocessing", {})
 
     def fit(self, model: TaskModule, datamodule: TaskDataModule, ckpt_path: Any) -> None:
         config, folder = _portable(self.parsed.plain, datamodule), self.folder
@@ -118,10 +122,8 @@ class TaskCLI(LightningCLI):
             if start.finished:
                 log.info(start.message)
                 return
-            if start.checkpoint is not None:
-                saved = description_in(read_checkpoint(start.checkpoint))
-                model.preprocessing = saved["preprocessing"]
-            elif leader and self.trainer.limit_val_batches:
+            self._take_preprocessing(start.checkpoint)
+            if leader and start.checkpoint is None and self.trainer.limit_val_batches:
                 _check_validation_is_readable(datamodule)
             if self.trainer.strategy.root_device.type == "cpu":
                 keep_freed_memory()
@@ -137,10 +139,11 @@ class TaskCLI(LightningCLI):
 
     def validate(self, model: TaskModule, datamodule: TaskDataModule, ckpt_path: Any) -> None:
         path, folder = self.checkpoint, self.folder
+        self._take_preprocessing(path)
         if path is not None:
-            saved = description_in(self._to_score, path)
-            model.check_fits(saved)
-            model.preprocessing = saved["preprocessing"]
+            if "global_step" not in self._to_score:
+                raise InputError(f"{path} has bare weights. Score it as --fine_tune.weights.")
+            model.check_fits(description_in(self._to_score, path))
             check_weights_fit(self._to_score["state_dict"], model.state_dict(), path)
             self.report.scored_step = self._to_score["global_step"]
             # Lightning loads its own copy.
@@ -164,7 +167,7 @@ def _check_weights_are_the_runs(weights: str | None, folder: RunFolder) -> None:
     """Other weights than those a run started from are meant to be scored, and would not be."""
     if weights and folder.config.exists():
         first = yaml.safe_load(folder.config.read_bytes())["fine_tune"]["weights"]
-        if str(Path(weights).expanduser().resolve()) != first:
+        if str(typed_path(weights).resolve()) != first:
             raise InputError(
                 f"{folder.path} has a run of its own. To score {weights}, give it another folder "
                 "with --trainer.default_root_dir; to score the run, add --ckpt_path last."
@@ -186,5 +189,5 @@ def _portable(config: dict[str, Any], data: TaskDataModule) -> dict[str, Any]:
     if "root" in config["data"].get("init_args", {}) and not data.is_synthetic:
         config["data"]["init_args"]["root"] = str(typed_path(data.root).absolute())
     if weights := config["fine_tune"]["weights"]:
-        config["fine_tune"]["weights"] = str(Path(weights).expanduser().resolve())
+        config["fine_tune"]["weights"] = str(typed_path(weights).resolve())
     return config

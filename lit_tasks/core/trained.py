@@ -10,18 +10,16 @@ from lit_tasks.core import checkpoints
 from lit_tasks.core.blueprints import allowed_class, rebuild
 from lit_tasks.core.configs import Config
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.module import COUNT_ARGUMENTS, TaskModule
+from lit_tasks.core.files import read_json
+from lit_tasks.core.module import COUNT_ARGUMENTS, SMALLEST_COUNT, TaskModule
 from lit_tasks.core.weights import keys_of, named_for
 
 log = logging.getLogger(__name__)
 
-# Scoring by embeddings does not use the head, which may take gigabytes.
-SMALLEST_COUNT = 2
-
 
 def from_checkpoint(path: Path, trust: Sequence[Any] = ()) -> TaskModule:
     """Build only what inference needs, of the classes that the file may name."""
-    checkpoint = checkpoints.read_checkpoint(path)
+    checkpoint = _read(path)
     if checkpoints.KEY not in checkpoint:
         raise InputError(f"{path} was not written by lit_tasks. Describe its net with --config.")
     saved = checkpoints.description_in(checkpoint, path)
@@ -43,7 +41,7 @@ def from_checkpoint(path: Path, trust: Sequence[Any] = ()) -> TaskModule:
 
 def from_config(path: Path, config: Config) -> TaskModule:
     """The config describes the net. What the file does not say of the data, its data does."""
-    checkpoint = checkpoints.read_checkpoint(path)
+    checkpoint = _read(path)
     module = config.build_module(SMALLEST_COUNT)
     count = SMALLEST_COUNT
     if not module.scores_unseen_labels:
@@ -56,6 +54,11 @@ def from_config(path: Path, config: Config) -> TaskModule:
         data.suit(module)
         if config.has_root and not module.scores_unseen_labels:
             module.names, module.preprocessing = data.names, data.preprocessing
+            if data.label_kind == "classes" and data.names != sorted(data.names):
+                log.warning(
+                    "Taking the outputs for the classes in natural order, as timm numbers them. "
+                    "torchvision puts 10 before 2: for its weights, leave out --data_root."
+                )
             if len(data.names) != count:
                 raise InputError(
                     f"{path} has {count} outputs, but {data.root} has {len(data.names)} labels. "
@@ -64,6 +67,16 @@ def from_config(path: Path, config: Config) -> TaskModule:
         else:
             module.names, module.preprocessing = data.assumed(count)
     return _filled(module, checkpoint, path)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """With the description that ``export`` leaves beside a state dict."""
+    checkpoint, beside = checkpoints.read_checkpoint(path), checkpoints.description_beside(path)
+    if checkpoints.KEY not in checkpoint and beside.exists():
+        saved = read_json(beside)
+        if isinstance(saved, dict) and {"format", "task", "model"} <= saved.keys():
+            return {"state_dict": checkpoint, checkpoints.KEY: saved}
+    return checkpoint
 
 
 def _filled(module: TaskModule, checkpoint: dict[str, Any], path: Path) -> TaskModule:

@@ -16,9 +16,8 @@ def named_for(module: TaskModule, checkpoint: dict[str, Any]) -> dict[str, Tenso
     # Of the module and the layers in it, the file is for the one that shares most names.
     prefixes = ["", *(f"{name}." for name, _ in module.named_modules() if name.count(".") < 2)]
     prefix = max(prefixes, key=lambda prefix: sum(prefix + key in own for key in weights))
-    # Files from before torch 0.4.1 do not count batches.
-    counters = {key: value for key, value in own.items() if key.endswith(".num_batches_tracked")}
-    return counters | module.own_share({prefix + key: value for key, value in weights.items()})
+    named = module.own_share({prefix + key: value for key, value in weights.items()})
+    return checkpoints.batch_counters(own) | named
 
 
 def load_weights(module: TaskModule, path: str | Path, to_fine_tune: bool = True) -> str:

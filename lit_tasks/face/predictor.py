@@ -1,7 +1,6 @@
 """Embeddings of face images, and who they show."""
 
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -48,23 +47,30 @@ class FacePredictor(Predictor[FaceRecognition]):
 
     def start(self, inputs: PathList, output: Path) -> None:
         if self.landmark_file:
-            self.landmarks = read_landmarks(self.landmark_file, inputs.folder)
-        if self.gallery:
-            # A gallery may be aligned already.
-            self._must_align = False
-            self._known, self._known_embeddings = self.embed_gallery(self.gallery)
-            log.info(f"A face is unknown below a cosine of {self.threshold:.3f}.")
+            folders = [found.folder for found in (inputs, self.gallery) if found]
+            self.landmarks = read_landmarks(self.landmark_file, *folders)
         self._must_align = self.landmark_file is not None
+        if gallery := self.gallery:
+            # A gallery may be aligned already. If some of it has rows, all of it needs them.
+            listed = any(gallery[n].resolve() in self.landmarks for n in range(len(gallery)))
+            if self._must_align and not listed:
+                log.warning(
+                    f"{self.landmark_file} has no row for the gallery: taking it as aligned."
+                )
+            self._must_align = listed
+            self._known, self._known_embeddings = self.embed_gallery(gallery)
+            self._must_align = self.landmark_file is not None
+            log.info(f"A face is unknown below a cosine of {self.threshold:.3f}.")
 
     def read(self, path: Path) -> Tensor:
         image = read_image(path)
-        if (
-            self.landmarks
-            and (points := self.landmarks.get(Path(os.path.realpath(path)))) is not None
-        ):
+        if self._must_align:
+            points = self.landmarks.get(path.resolve())
+            if points is None or not np.ptp(points, axis=0).all():
+                raise InputError(
+                    f"{self.landmark_file} has no row with a face for {path}. Add one."
+                )
             image = align_face(image, points)
-        elif self._must_align:
-            raise InputError(f"{self.landmark_file} has no row for {path}. Add one.")
         return channels_first(resize(image, height_and_width(self.module.preprocessing["size"])))
 
     def embed(self, batch: Sequence[Input]) -> Tensor:

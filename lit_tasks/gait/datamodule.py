@@ -20,7 +20,7 @@ from lit_tasks.gait.layout import Partition, open_sequences
 from lit_tasks.gait.protocols import arrange, by_gallery_types, read_protocol
 from lit_tasks.gait.samples import Clips
 from lit_tasks.gait.sampling import SubjectSampler
-from lit_tasks.gait.transforms import FrameChoice
+from lit_tasks.gait.transforms import FrameChoice, reshaped
 
 PICTURED_FRAMES = 4
 
@@ -56,7 +56,8 @@ class GaitDataModule(TaskDataModule):
         test_partition: The JSON whose TEST_SET is scored there; by default all its subjects are.
         test_protocol: How test is scored; by default as validation is.
         remove_specks: Whether to keep only the largest figure of each frame, before aligning it.
-            A store is used as it was prepared.
+        reshape_subjects: How much to change each subject's proportions at each step, alike in all
+            of its clips, such as 0.08. It stands in for more subjects.
     """
 
     demo_name = demo.NAME
@@ -84,6 +85,7 @@ class GaitDataModule(TaskDataModule):
         test_partition: str | None = None,
         test_protocol: str | None = None,
         remove_specks: bool = False,
+        reshape_subjects: float = 0.0,
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
         if isinstance(val_subjects, int) and val_subjects < 0:
@@ -91,7 +93,7 @@ class GaitDataModule(TaskDataModule):
         self.val_subjects, self.gallery_types = val_subjects, gallery_types
         self.frame_size, self.modality, self.remove_specks = frame_size, modality, remove_specks
         self.choice = FrameChoice(frames, ordered, skipped_frames, max_frames)
-        self.sequences_per_subject = sequences_per_subject
+        self.sequences_per_subject, self.reshape_subjects = sequences_per_subject, reshape_subjects
         self.partition, self.test_root, self.test_partition = partition, test_root, test_partition
         self.has_test = bool(test_root or test_partition or test_protocol)
         named = {"val": protocol, "test": test_protocol or protocol}
@@ -153,6 +155,17 @@ class GaitDataModule(TaskDataModule):
         moved = list(super().transfer_batch_to_device(batch, device, dataloader_idx))
         moved[2:3] = batch[2:3]
         return moved
+
+    def augmented(self, batch: Any) -> Any:
+        if not self.reshape_subjects:
+            return super().augmented(batch)
+        clips, labels, *lengths = batch
+        # Not by rank, since a subject's clips are spread over the ranks.
+        rng = np.random.default_rng(self.place_in_run)
+        builds = torch.from_numpy(rng.standard_normal((len(self.names), 10), np.float32))
+        own = builds.to(clips.device, non_blocking=True)[labels] * self.reshape_subjects
+        clips = reshaped(clips / 255, own[:, :4], 1.5 * own[:, 4:])
+        return self.augment(clips), labels, *lengths
 
     def identities(self, split: str) -> list[str]:
         clips: Any = self.split(split)

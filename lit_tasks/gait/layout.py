@@ -18,7 +18,7 @@ def open_sequences(
     if not root.is_dir():
         raise InputError(f"There is no folder {root}. Check the path.")
     if is_store(root):
-        return open_store(root, size)
+        return open_store(root, size, remove_specks)
     first = next(
         (
             folder

@@ -50,7 +50,6 @@ class GaitRecognition(TaskModule):
             in GaitGL, or none, for the triplet loss alone.
         distance: When scoring, the distance between two parts.
         reranking: When scoring, how to re-rank by shared neighbours, if at all.
-        flip_test: Whether scoring averages the embedding with that of the mirrored clip.
     """
 
     task = "gait"
@@ -78,7 +77,6 @@ class GaitRecognition(TaskModule):
         classifier: Literal["bn_neck", "linear", "none"] = "bn_neck",
         distance: Distance = "euclidean",
         reranking: Reranking | None = None,
-        flip_test: bool = False,
     ) -> None:
         super().__init__(
             net,
@@ -100,7 +98,7 @@ class GaitRecognition(TaskModule):
         self.triplet_margin = triplet_margin
         self.triplet_weight = triplet_weight
         self.cross_entropy_weight = cross_entropy_weight
-        self.distance, self.reranking, self.flip_test = distance, reranking, flip_test
+        self.distance, self.reranking = distance, reranking
 
     @property
     def label_layer(self) -> nn.Module:
@@ -154,13 +152,12 @@ class GaitRecognition(TaskModule):
         return self.embeddings(*([batch] if isinstance(batch, Tensor) else batch[:3:2]))
 
     def embeddings(self, clips: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """``forward`` as scoring uses it: averaged with the mirror's if ``flip_test`` is on."""
+        """``forward`` as scoring uses it, in bounded memory."""
         if lengths is not None and clips.shape[:2].numel() > MAX_PADDED_FRAMES:
             # As floats, the padding to one very long clip would outweigh all else.
             alone = zip(clips, lengths.tolist(), strict=True)
-            return torch.cat([self.embeddings(clip[None, :length]) for clip, length in alone])
-        views = [clips, clips.flip(-1)] if self.flip_test else [clips]
-        return torch.stack([self(view, lengths).float() for view in views]).mean(0)
+            return torch.cat([self(clip[None, :length]) for clip, length in alone]).float()
+        return self(clips, lengths).float()
 
     def _of_all_ranks(self, rows: Tensor) -> Tensor:
         if not torch.distributed.is_initialized() or self.trainer.world_size == 1:

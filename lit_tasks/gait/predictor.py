@@ -1,6 +1,7 @@
 """Embeddings of silhouette sequences, and their nearest ones in a gallery."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -15,6 +16,8 @@ from lit_tasks.gait.formats.pickles import pickle_in, read_frames
 from lit_tasks.gait.formats.silhouettes import Conversion
 from lit_tasks.gait.module import GaitRecognition
 from lit_tasks.gait.transforms import cut_sides
+
+log = logging.getLogger(__name__)
 
 
 class GaitPredictor(Predictor[GaitRecognition]):
@@ -37,18 +40,27 @@ class GaitPredictor(Predictor[GaitRecognition]):
             settings.get("remove_specks", False),
         )
         self.gallery = self.listed(gallery) if gallery else None
+        if gallery and module.reranking:
+            log.warning("Matches are by plain distance: re-ranking is for scoring alone.")
         self.top_k = min(top_k, len(self.gallery or ()))
         self.header = ["path", *self.ranked_columns(self.top_k, "identity", "distance", "match")]
 
     def find(self, path: Path) -> PathList:
         if path.is_file() and path.suffix.lower() != ".pkl":
             raise InputError(f"{path} is no sequence. Give a folder of frames, or a .pkl file.")
-        if path.is_file() or (_is_sequence(path) and not any(_sequences_below(path))):
-            whole = path.resolve()
-            return PathList(whole.parent, [whole.name])
-        return PathList(
-            path, (found.relative_to(path).as_posix() for found in _sequences_below(path))
-        )
+        found = [path] if path.is_file() else self._sequences_in(path)
+        if found == [path]:
+            return PathList(path.resolve().parent, [path.resolve().name])
+        return PathList(path, (one.relative_to(path).as_posix() for one in found))
+
+    def _sequences_in(self, folder: Path) -> list[Path]:
+        """The innermost folders that hold frames. A stray picture higher up is no sequence."""
+        below = [one for subfolder in subfolders(folder) for one in self._sequences_in(subfolder)]
+        pickles = files_in(folder, "*.pkl")
+        if self.conversion.modality is None and (len(pickles) > 1 or below):
+            return [*pickles, *below]
+        has_frames = pickles or any(is_image_name(path.name) for path in files_in(folder, "*"))
+        return below or ([folder] if has_frames else [])
 
     def read(self, path: Path) -> Tensor:
         conversion = self.conversion
@@ -81,14 +93,3 @@ class GaitPredictor(Predictor[GaitRecognition]):
                 for distance, row in zip(own, nearest, strict=True):
                     record += [identity_of(self._known[row]), round(distance, 6), self._known[row]]
         return Results(records, embeddings)
-
-
-def _is_sequence(folder: Path) -> bool:
-    return any(is_image_name(f.name) or f.suffix.lower() == ".pkl" for f in files_in(folder, "*"))
-
-
-def _sequences_below(folder: Path) -> Iterator[Path]:
-    """The innermost folders that hold frames. A stray picture higher up is not a sequence."""
-    for subfolder in subfolders(folder):
-        below = list(_sequences_below(subfolder))
-        yield from below or [subfolder] * _is_sequence(subfolder)

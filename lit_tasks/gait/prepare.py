@@ -36,6 +36,6 @@ def pack_silhouettes(
     conversion = Conversion(frame_size, align, modality, remove_specks)
     folders, stamps = conversion.survey(input)
     with node_lock(f"prepare-{path_digest(output)}"):
-        write_store(output, frame_size, folders, stamps, conversion.frames_of)
-    lengths = open_store(output, frame_size).lengths
+        write_store(output, frame_size, folders, stamps, conversion.frames_of, remove_specks)
+    lengths = open_store(output, frame_size, remove_specks).lengths
     log.info(f"{output} has {len(lengths):,} sequences of {lengths.sum():,} frames.")

@@ -12,7 +12,7 @@ import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.files import natural_order, read_text
+from lit_tasks.core.files import natural_order, read_text, typed_path
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class Trial(NamedTuple):
 def read_protocol(name: str) -> Protocol:
     """A shipped protocol, or a YAML file with one."""
     shipped = yaml.safe_load(read_text(SHIPPED))
-    if name not in shipped and not Path(name).expanduser().is_file():
+    if name not in shipped and not typed_path(name).is_file():
         raise InputError(
             f"There is no protocol {name}. Give a YAML file, or one of {', '.join(shipped)}."
         )
@@ -85,7 +85,7 @@ def read_protocol(name: str) -> Protocol:
     parser.add_argument("protocol", type=Protocol)
     try:
         # Everything is read as text, or the type 01 would become the number 1.
-        fields = shipped.get(name) or yaml.load(read_text(Path(name).expanduser()), yaml.BaseLoader)
+        fields = shipped.get(name) or yaml.load(read_text(typed_path(name)), yaml.BaseLoader)
         return parser.instantiate_classes(parser.parse_object({"protocol": fields})).protocol
     except (ArgumentError, yaml.YAMLError, TypeError, ValueError) as error:
         problem = " ".join(str(error).split())[:300]

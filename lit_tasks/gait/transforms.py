@@ -89,3 +89,22 @@ class RandomPerspective(nn.Module):
         source_y = (shares[:, 1] / total).expand_as(source_x)
         grid = torch.stack([2 * source_x * height / width, 2 * source_y - 1], -1)
         return sometimes(self.probability, F.grid_sample(clips, grid, align_corners=False), clips)
+
+
+def reshaped(clips: Tensor, lifts: Tensor, widths: Tensor) -> Tensor:
+    """Give the figures of clips ``[B, T, H, W]`` other proportions.
+
+    Args:
+        clips: Float pixels.
+        lifts: ``[B, N]``, how far N evenly spaced heights move up, in half frames.
+        widths: ``[B, M]``, how much narrower M evenly spaced heights become, as fractions.
+    """
+    count, _, height, width = clips.shape
+    # The top and the bottom stay where alignment put them.
+    lifts, widths = (
+        F.interpolate(knots[:, None], height, mode="linear", align_corners=True).mT
+        for knots in (F.pad(lifts, (1, 1)), widths)
+    )
+    y, x = ((torch.arange(n, device=clips.device) + 0.5) * 2 / n - 1 for n in (height, width))
+    grid = torch.stack([x * (1 + widths), (y[:, None] + lifts).expand(count, -1, width)], -1)
+    return F.grid_sample(clips, grid, align_corners=False)

@@ -142,7 +142,8 @@ class PoseDataModule(TaskDataModule):
 
     @property
     def preprocessing(self) -> dict[str, Any]:
-        return self._preprocessing(self.names, self._skeleton.edges)
+        categories = {"category_ids": self._skeleton.category_ids}
+        return self._preprocessing(self.names, self._skeleton.edges) | categories
 
     def assumed(self, count: int) -> tuple[list[str], dict[str, Any]]:
         known = {"COCO": (list(COCO_SIGMAS), COCO_EDGES), "MPII": (mpii.NAMES, mpii.EDGES)}

@@ -7,7 +7,12 @@ import numpy as np
 import torch
 from torchvision import models
 
-from lit_tasks.core.checkpoints import check_weights_fit, read_checkpoint, weights_in
+from lit_tasks.core.checkpoints import (
+    batch_counters,
+    check_weights_fit,
+    read_checkpoint,
+    weights_in,
+)
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.images import channels_first
 
@@ -29,10 +34,8 @@ class Detector:
                 f"Cannot download the weights of {name}: {error}. Give --detector_weights."
             ) from error
         if weights:
-            # Frozen norms do not count batches, and the published files have those.
             own = self.net.state_dict()
-            counters = {key: count for key, count in own.items() if key.endswith("_tracked")}
-            found = counters | weights_in(read_checkpoint(weights))
+            found = batch_counters(own) | weights_in(read_checkpoint(weights))
             check_weights_fit(found, own, weights)
             self.net.load_state_dict(found)
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import PathList, read_bytes, replacing
+from lit_tasks.core.files import PathList, picture_folder, read_bytes, replacing
 from lit_tasks.core.images import (
     channels_first,
     decode_image,
@@ -18,7 +18,7 @@ from lit_tasks.core.images import (
     resize,
     write_image,
 )
-from lit_tasks.core.predictor import OVERLAYS, Input, Predictor, Results
+from lit_tasks.core.predictor import Input, Predictor, Results
 from lit_tasks.pose.detector import Detector
 from lit_tasks.pose.formats.boxes import BoxFile, PhotoBoxes
 from lit_tasks.pose.metrics import CONFIDENT_PEAK, pose_confidence
@@ -51,7 +51,8 @@ class PosePredictor(Predictor[PoseEstimation]):
         super().__init__(module)
         if (boxes and detector) or (detector_weights and not detector):
             raise InputError("Give either --boxes, or --detector with any --detector_weights.")
-        self.boxes = BoxFile(boxes) if boxes else None
+        self.categories = module.preprocessing.get("category_ids") or [1]
+        self.boxes = BoxFile(boxes, self.categories) if boxes else None
         self.detector = Detector(detector, detector_weights) if detector else None
         self.overlays, settings = overlays, module.preprocessing
         size = height_and_width(settings["size"])
@@ -60,11 +61,12 @@ class PosePredictor(Predictor[PoseEstimation]):
         )
         self.sigmas = oks_sigmas(module.sigmas, module.num_keypoints, module.names)
 
-    def listed(self, path: Path, skipped: Path | None = None) -> PathList:
-        found = super().listed(path, skipped)
+    def listed(self, path: Path) -> PathList:
+        found = super().listed(path)
         if self.boxes is None:
             return found
-        boxed = np.array([self.boxes.of(found[row]) is not None for row in range(len(found))])
+        self._listed = self.boxes.match(found)
+        boxed = np.array([found[row] in self._listed for row in range(len(found))])
         if not boxed.any():
             raise InputError(f"{self.boxes.path} lists none of the images in {path}. Check both.")
         if not boxed.all():
@@ -72,10 +74,10 @@ class PosePredictor(Predictor[PoseEstimation]):
         return PathList(found.folder, found.names[boxed])
 
     def start(self, inputs: PathList, output: Path) -> None:
-        self._overlay_folder = output / OVERLAYS
+        self._overlay_folder = picture_folder(output / "overlays") if self.overlays else output
 
     def read(self, path: Path) -> tuple[np.ndarray, PhotoBoxes | None]:
-        data, boxes = read_bytes(path), self.boxes.of(path) if self.boxes else None
+        data, boxes = read_bytes(path), self._listed[path] if self.boxes else None
         for upright in (self.module.preprocessing.get("exif") != "stored", False):
             photo = decode_image(data, path, upright=upright)
             if boxes is None or boxes.size in (None, photo.shape[:2]):
@@ -117,7 +119,7 @@ class PosePredictor(Predictor[PoseEstimation]):
             return listed
         whole = [[0, 0, photo.shape[1], photo.shape[0], 1]]
         rows = self.detector(photo, self.module.device) if self.detector else whole
-        return PhotoBoxes(one.number + 1, None, rows, [1] * len(rows))
+        return PhotoBoxes(one.number + 1, None, rows, self.categories[:1] * len(rows))
 
     def _table(self, photo: np.ndarray, boxes: PhotoBoxes) -> np.ndarray:
         table = np.array(boxes.rows, float).reshape(-1, 5)

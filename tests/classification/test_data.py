@@ -172,7 +172,17 @@ def test_a_bad_label_list_is_named(text, cause, tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "labels.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
-        ClassificationDataModule(tmp_path).setup("fit")
+        ClassificationDataModule(tmp_path / "labels.csv").setup("fit")
+
+
+def test_lists_and_folders_side_by_side(tiny, tmp_path):
+    root = shutil.copytree(tiny["classification"], tmp_path / "data")
+    (root / "labels.csv").write_text("id,name\n0,disc\n")
+    assert len(ClassificationDataModule(root).split("train")) == 48
+    (root / "train.csv").write_text(LISTS["header"](listed(root)[::2]))
+    (root / "test.csv").write_text("path\n9.png\n")
+    data = ClassificationDataModule(root)
+    assert (len(data.split("train")), len(data.split("val")), data.split("test")) == (24, 16, None)
 
 
 def test_balanced_batches_hold_rare_classes_as_often_as_common_ones():

@@ -19,7 +19,7 @@ from torchvision.transforms import v2
 
 from lit_tasks.classification import ClassificationDataModule, ConvNet, ImageClassification, TimmNet
 from lit_tasks.classification.metrics import ClassScores
-from lit_tasks.classification.reports import confusion_matrix
+from lit_tasks.classification.reports import confusion_matrix, draw_mistakes
 from lit_tasks.classification.transforms import mix
 from lit_tasks.cli import main
 from lit_tasks.core import Schedule
@@ -218,7 +218,16 @@ def test_class_scores_equal_scikit_learns():
     shares, _ = confusion_matrix(metric.confusions.counts.numpy(), 6)
     assert shares == pytest.approx(metrics.confusion_matrix(labels, answers, normalize="true"))
     worst = sorted((answers != labels).nonzero()[:, 0].tolist(), key=lambda n: -confidences[n])
-    assert (metric.mistakes[0][:, 0, 0, 0] * 255).round().tolist() == worst[:24]
+    assert (metric.worst.found[0][:, 0, 0, 0] * 255).round().tolist() == worst[:24]
+
+
+@pytest.mark.parametrize("wrong", [0, 1, 2])
+def test_any_number_of_mistakes_is_drawn(wrong, tmp_path):
+    metric, labels = ClassScores(), (torch.arange(5) < wrong).long()
+    metric.update(torch.tensor([[1.0, 0]] * 5), labels, torch.rand(5, 1, 4, 4))
+    metric.compute()
+    draw_mistakes(tmp_path / "a.png", metric.worst.found, ["a", "b"])
+    assert (tmp_path / "a.png").exists() == bool(wrong)
 
 
 def test_a_matrix_of_many_classes_shows_the_most_confused():

@@ -114,3 +114,15 @@ def test_batches_have_p_subjects_with_k_sequences_on_any_number_of_ranks(seed):
             assert len(set(labels[group])) == 1
             assert len(set(group)) == min(4, np.sum(labels == labels[group[0]]))
     assert list(SubjectSampler(labels, 4, 12, seed, world_size=3, rank=1)) == alone[1::3]
+
+
+def test_a_subject_is_reshaped_alike_in_all_clips_and_anew_at_each_step(tiny):
+    data = GaitDataModule(tiny["gait"], 3, frame_size=32, reshape_subjects=0.08)
+    batch = data.split("train")[0][0].expand(3, -1, -1, -1), torch.tensor([2, 5, 2])
+    first, other, again = data.augmented(batch)[0]
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+    data.load_state_dict({"seed": 0, "epoch": 0, "batches_done": 1})
+    assert not torch.equal(first, data.augmented(batch)[0][0])
+    data.reshape_subjects = 1e-9
+    torch.testing.assert_close(data.augmented(batch)[0], batch[0] / 255, atol=1e-4, rtol=0)

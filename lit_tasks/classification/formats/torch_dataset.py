@@ -17,7 +17,7 @@ DatasetFactory = Callable[[str], Dataset]
 """Makes a data set from its root folder, as torchvision's classes do."""
 
 
-def read_dataset(factory: DatasetFactory, root: Path) -> Source:
+def read_dataset(factory: DatasetFactory, root: Path, split: str) -> Source:
     """Index a data set whose images are PIL's, arrays ``[H, W, C]`` or tensors ``[C, H, W]``."""
     try:
         with node_lock("download"):
@@ -37,7 +37,7 @@ def read_dataset(factory: DatasetFactory, root: Path) -> Source:
     kind = type(dataset)
     # Any other data set may augment as it reads.
     repeatable = kind.__module__.startswith("torchvision.") and dataset.transform is None
-    origin = f"{kind.__name__} of {len(dataset):,}"
+    origin = f"{kind.__name__}, {split}"
     return Source(partial(_image, dataset), labels, names, _image(dataset, 0), origin, repeatable)
 
 

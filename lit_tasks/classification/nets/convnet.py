@@ -1,12 +1,14 @@
 """A plain CNN for small images."""
 
+import math
 from collections.abc import Sequence
 
 from torch import Tensor, nn
 
 from lit_tasks.core.blueprints import Rebuildable
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.layers import conv3x3
+from lit_tasks.core.images import Size, height_and_width
+from lit_tasks.core.layers import check_size, conv3x3
 
 
 class ConvNet(Rebuildable, nn.Module):
@@ -17,6 +19,8 @@ class ConvNet(Rebuildable, nn.Module):
         widths: The channels of each stage.
         depths: The convolutions in each stage.
         num_classes: The number of logits; ImageClassification sets it from the data.
+        hidden: If set, a layer of so many units over the whole last map takes the mean's place.
+        image_size: Then, the height and width of the images.
     """
 
     def __init__(
@@ -25,6 +29,8 @@ class ConvNet(Rebuildable, nn.Module):
         widths: Sequence[int] = (32, 64, 128),
         depths: Sequence[int] = (1, 2, 2),
         num_classes: int = 10,
+        hidden: int | None = None,
+        image_size: Size = 32,
     ) -> None:
         super().__init__()
         self.in_channels = inputs = in_channels
@@ -37,7 +43,12 @@ class ConvNet(Rebuildable, nn.Module):
                     self.features.append(nn.MaxPool2d(2, ceil_mode=True))
                 self.features.extend([nn.BatchNorm2d(width), nn.ReLU(inplace=True)])
                 inputs = width
-        self.classifier = nn.Linear(widths[-1], num_classes)
+        self.image_size, self.hidden = height_and_width(image_size), None
+        if hidden:
+            cells = math.prod(math.ceil(side / 2 ** len(widths)) for side in self.image_size)
+            layer = nn.Linear(inputs * cells, hidden, bias=False)
+            self.hidden = nn.Sequential(layer, nn.BatchNorm1d(hidden), nn.ReLU(inplace=True))
+        self.classifier = nn.Linear(hidden or inputs, num_classes)
 
     def forward(self, images: Tensor) -> Tensor:
         """Images ``[B, C, H, W]`` to logits ``[B, num_classes]``."""
@@ -46,4 +57,8 @@ class ConvNet(Rebuildable, nn.Module):
                 f"The images have {images.shape[1]} channels, but the net takes "
                 f"{self.in_channels}. Give data.channels and model.net.in_channels one value."
             )
-        return self.classifier(self.features(images).mean((2, 3)))
+        if self.hidden is None:
+            return self.classifier(self.features(images).mean((2, 3)))
+        check_size(images, self.image_size)
+        # In channels-last this copies nothing.
+        return self.classifier(self.hidden(self.features(images).movedim(1, -1).flatten(1)))

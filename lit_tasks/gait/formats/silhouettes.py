@@ -57,8 +57,9 @@ class Conversion:
             return [folder]
         if pickled := pickle_in(folder, self.modality):
             return [pickled]
-        # Some data sets keep each sequence's mean image among its frames.
-        paths = [folder / name for name in image_names(folder) if name.lower() != "gei.png"]
+        # Some data sets keep each sequence's mean image, or an animation, among its frames.
+        paths = [folder / name for name in image_names(folder)]
+        paths = [p for p in paths if p.name.lower() != "gei.png" and p.suffix.lower() != ".gif"]
         check_length(len(paths), folder)
         return paths
 

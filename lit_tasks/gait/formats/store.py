@@ -45,7 +45,7 @@ def is_store(folder: Path) -> bool:
     return (folder / INDEX).exists() or (folder / UNFINISHED).exists()
 
 
-def open_store(folder: Path, size: int) -> StoredSequences:
+def open_store(folder: Path, size: int, remove_specks: bool = False) -> StoredSequences:
     """A whole store, whose frames must be ``size`` rows high."""
     if not (folder / INDEX).exists():
         raise InputError(f"{folder} is unfinished. Run the same `lit-tasks prepare` again.")
@@ -60,6 +60,11 @@ def open_store(folder: Path, size: int) -> StoredSequences:
         raise InputError(f"{folder / INDEX} is damaged. {remedy}") from error
     if side != size:
         raise InputError(f"{folder} has frames {side} rows high. Set data.frame_size to {side}.")
+    if header.get("remove_specks", False) != remove_specks:
+        raise InputError(
+            f"{folder} was prepared with another remove_specks. "
+            f"Set data.remove_specks to {str(not remove_specks).lower()}."
+        )
     if (
         not (folder / FRAMES).exists()
         or (folder / FRAMES).stat().st_size != lengths.sum() * size**2
@@ -81,9 +86,11 @@ def write_store(
     sources: Sequence[Path],
     stamps: Sequence[str],
     frames_of: Callable[[Path], np.ndarray],
+    remove_specks: bool = False,
 ) -> None:
     """Fill a store from sequence folders, going on from where an earlier call was stopped."""
     header = {"format": FORMAT_VERSION, "size": size}
+    header |= {"remove_specks": True} if remove_specks else {}
     wanted = [[*source.parts[-3:], stamp] for source, stamp in zip(sources, stamps, strict=True)]
     other_data = InputError(f"{folder} holds other data. Remove it, or choose another --output.")
     if (folder / INDEX).exists():

@@ -1,15 +1,19 @@
 """The boxes to predict poses in: a COCO annotation file's, or a detector's results."""
 
-from collections import defaultdict
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
-from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import read_json
+from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.files import PathList, read_json
 from lit_tasks.pose.annotations import hulls
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -30,11 +34,13 @@ class PhotoBoxes:
 class BoxFile:
     """Finds a photo's boxes by the end of its path, or by its stem as the image id.
 
+    Of several categories without keypoints, only ``categories`` are kept.
+
     Attributes:
         detected: Whether the boxes are a detector's, which may repeat one another.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, categories: Collection[Any] = (1,)) -> None:
         self.path, document = path, read_json(path)
         self.detected = isinstance(document, list)
         self._by_name: dict[str, list[tuple[tuple[str, ...], PhotoBoxes]]] = defaultdict(list)
@@ -43,7 +49,7 @@ class BoxFile:
             for image in () if self.detected else document["images"]:
                 size = image.get("height"), image.get("width")
                 self._add_photo(image["id"], image["file_name"]).size = size if all(size) else None
-            for box in document if self.detected else _posed(document["annotations"]):
+            for box in _posed(document if self.detected else document["annotations"], categories):
                 key = box["image_id"] if "image_id" in box else box["file_name"]
                 photo = self._by_id.get(key) or self._add_photo(key, box.get("file_name"))
                 left, top, width, height = map(float, _box_of(box))
@@ -62,21 +68,38 @@ class BoxFile:
         self._by_name[parts[-1]].append((parts[::-1], photo))
         return photo
 
-    def of(self, photo: Path) -> PhotoBoxes | None:
-        keys = photo.name, photo.stem, photo.stem.lstrip("0") or "0"
-        named = next((self._by_name[key] for key in keys if key in self._by_name), [])
-        own = photo.absolute().parts[::-1]
-        # Labelling tools often export the paths of their own machine, so a lone name is enough.
-        fitting = [boxes for parts, boxes in named if len(named) == 1 or own[: len(parts)] == parts]
-        if len(fitting) > 1:
-            raise InputError(f"{self.path} lists several images that could be {photo}. Rename one.")
-        return fitting[0] if fitting else None
+    def match(self, photos: PathList) -> dict[Path, PhotoBoxes]:
+        """The boxes of each photo that the file lists."""
+        paths = [photos[row] for row in range(len(photos))]
+        namesakes, found = Counter(path.name for path in paths), {}
+        for path in paths:
+            keys = path.name, path.stem, path.stem.lstrip("0") or "0"
+            named = next((self._by_name[key] for key in keys if key in self._by_name), [])
+            own = path.absolute().parts[::-1]
+            # Labelling tools export the paths of their own machine, so a unique name is enough.
+            unique = len(named) == namesakes[path.name] == 1
+            fitting = [boxes for parts, boxes in named if unique or own[: len(parts)] == parts]
+            if fitting:
+                found[path] = fitting[0]
+        uses = Counter(map(id, found.values()))
+        if twins := [path for path, boxes in found.items() if uses[id(boxes)] > 1]:
+            raise InputError(
+                f"{self.path} has one entry that fits several images: {some_of(twins, 3)}. "
+                "Set --input to the folder that it is for."
+            )
+        left = [key for key, boxes in self._by_id.items() if boxes.rows and id(boxes) not in uses]
+        if left and len(paths) > 1:
+            log.warning(f"{self.path} has boxes for images that are not at hand: {some_of(left)}.")
+        return found
 
 
-def _posed(annotations: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Those that validation would score, or all but crowds if the file has no keypoints."""
-    single = [annotation for annotation in annotations if not annotation.get("iscrowd")]
-    return [a for a in single if any((a.get("keypoints") or [])[2::3])] or single
+def _posed(boxes: list[dict[str, Any]], categories: Collection[Any]) -> list[dict[str, Any]]:
+    """Those that validation would score."""
+    single = [box for box in boxes if not box.get("iscrowd")]
+    if labelled := [box for box in single if any((box.get("keypoints") or [])[2::3])]:
+        return labelled
+    several = len({box.get("category_id") for box in single}) > 1
+    return [box for box in single if not several or box.get("category_id") in categories]
 
 
 def _box_of(annotation: dict[str, Any]) -> Any:
