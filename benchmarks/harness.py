@@ -39,7 +39,7 @@ class Meter:
             seconds.append(_now() - began)
         return self.timing(statistics.median(seconds[warm_up:]), seconds[0] * warm_up)
 
-    def time_steps(self, train, steps, warm_up_steps=2):
+    def time_steps(self, train, steps, warm_up_steps=4):
         """The mean time from one optimiser step to the next, in any program that ``train`` runs.
 
         The warm-up is all that comes before: opening the data, compiling, and the first steps.
@@ -123,7 +123,7 @@ def fresh(function, argument):
         try:
             return results.recv()
         except EOFError:
-            raise RuntimeError(Path(folder, "output").read_text()[-3000:]) from None
+            raise RuntimeError(Path(folder, "printed.txt").read_text()[-3000:]) from None
         finally:
             process.join()
 
@@ -132,7 +132,7 @@ def _quietly(function, argument, folder, sender):
     os.chdir(folder)
     # The peers' loaders count on workers that inherit their state.
     multiprocessing.set_start_method("fork", force=True)
-    with Path("output").open("w") as output:
+    with Path("printed.txt").open("w") as output:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(output.fileno(), stream.fileno())
     try:

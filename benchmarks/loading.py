@@ -28,7 +28,10 @@ def ours(config, root, settings, meter):
     import yaml
 
     from lit_tasks.cli import SHIPPED_ROOT
+    from lit_tasks.core.hardware import keep_freed_memory
 
+    # As the command does.
+    keep_freed_memory()
     data = yaml.safe_load((SHIPPED_ROOT / f"configs/{config}.yaml").read_text())["data"]
     settings = data["init_args"] | {"augmentations": [], "batch_size": BATCH} | settings
     loader = pkgutil.resolve_name(data["class_path"])(
@@ -41,6 +44,9 @@ def decoding(folder, meter):
     """Reading and decoding the same JPEG files with OpenCV, and nothing else."""
     import cv2
 
+    from lit_tasks.core.hardware import keep_freed_memory
+
+    keep_freed_memory()
     paths = list(map(str, (meter.scratch / folder).rglob("*.jpg"))) * 3
     starts = range(0, len(paths), BATCH)
     return _time(

@@ -77,8 +77,9 @@ def without_cuda(mixed=False):
     dist.init_process_group = lambda *_, **__: None
     # Only the pose programs use DataParallel, and they have no mixed precision of their own.
     torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel = AloneMixed, Alone
-    torch.cuda.device_count = lambda: 1
-    if not on_gpu():
+    has_gpu = on_gpu()
+    torch.cuda.device_count, torch.cuda.is_available = lambda: 1, lambda: has_gpu
+    if not has_gpu:
         torch.Tensor.cuda = torch.nn.Module.cuda = lambda moved, *_, **__: moved
         move = torch.nn.Module.to
         torch.nn.Module.to = lambda module, *args, device=None: (
@@ -96,11 +97,13 @@ def script(path, *args):
 
 
 def start_arcface(meter, mixed=False):
-    """It imports mxnet, which it needs only for packs."""
+    """It imports mxnet, which it needs only for packs, and passes an argument that torch lost."""
     import torch
 
     without_cuda(mixed)
     stand_in("mxnet", ndarray=None)
+    schedule, plain = torch.optim.lr_scheduler._LRScheduler, torch.optim.lr_scheduler.LRScheduler
+    schedule.__init__ = lambda *args, verbose=None, **rest: plain.__init__(*args, **rest)
     sys.path.insert(0, str(meter.peers / ARCFACE))
     import dataset
 

@@ -34,7 +34,7 @@ RESNET18 = [
 
 def scaled(batch):
     """The batch and the timed steps. A GPU takes more of both."""
-    return (4 * batch, 30) if peers.on_gpu() else (batch, 3)
+    return (4 * batch, 30) if peers.on_gpu() else (batch, 4)
 
 
 def ours(config, root, batch, args, meter):
@@ -56,6 +56,8 @@ def ours(config, root, batch, args, meter):
         "--trainer.limit_val_batches=0",
         "--trainer.devices=1",
     ]
+    # On a CPU, compiling made only the face nets faster.
+    command += [f"--model.compile={peers.on_gpu() or config.startswith('face')}"]
     meter.start()
     timing = meter.time_steps(
         lambda: main([*command, *args, "--trainer.callbacks+=keeper.Keeper"]), steps
@@ -189,7 +191,7 @@ CASES = [
         ("pose/coco_hrnet_w32", "coco", POSE),
         partial(pose, "HRNet"),
         "HRNet",
-        8,
+        16,
     ),
     case(
         "gaitbase",

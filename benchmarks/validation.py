@@ -5,11 +5,14 @@ from functools import partial
 
 from benchmarks import files, peers
 from benchmarks.harness import Case, Rival
+from benchmarks.training import product_rate
 
 
 def ours(config, root, args, meter):
     """``lit-tasks validate`` twice; the second is timed from its first batch to its reports."""
     import time
+
+    from torch.utils.flop_counter import FlopCounterMode
 
     from lit_tasks.cli import main
     from lit_tasks.core import TaskModule
@@ -24,9 +27,15 @@ def ours(config, root, args, meter):
         setattr(TaskModule, hook, marked)
     command = ["validate", f"--config=configs/{config}.yaml", f"--data.root={meter.scratch / root}"]
     meter.start()
-    for _ in range(2):
-        main([*command, "--model.compile=false", "--trainer.devices=1", *args])
-    return meter.timing(marks[3] - marks[2], marks[1] - marks[0])
+    command += ["--model.compile=false", "--trainer.devices=1", *args]
+    with FlopCounterMode(display=False) as counter:
+        # Under inference_mode it would not see the operations that a convolution stands for.
+        main([*command, "--trainer.inference_mode=false"])
+    main(command)
+    timing = meter.timing(marks[3] - marks[2], marks[1] - marks[0])
+    return timing | {
+        "share_of_limit": counter.get_total_flops() / timing["seconds"] / product_rate()
+    }
 
 
 def arcface(meter):
@@ -70,7 +79,12 @@ def hrnet(meter):
 
 
 def opengait(meter):
+    import torch
+
     peers.start_opengait(meter, mixed=True)
+    # NumPy has no bf16.
+    as_array = torch.Tensor.numpy
+    torch.Tensor.numpy = lambda x: as_array(x.float() if x.dtype == torch.bfloat16 else x)
     from modeling.models import Baseline
     from utils import config_loader, get_msg_mgr
 

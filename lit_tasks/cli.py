@@ -61,7 +61,9 @@ def _run(command: str, args: list[str]) -> None:
             auto_cli(conversions, args, as_positional=False, prog="lit-tasks prepare")  # type: ignore[arg-type]
         elif command in ("predict", "export"):
             from lit_tasks import inference
+            from lit_tasks.core.hardware import keep_freed_memory
 
+            keep_freed_memory()
             _call(getattr(inference, command), args)
         else:
             from lit_tasks.core import task_cli

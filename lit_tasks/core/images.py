@@ -113,8 +113,10 @@ def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def channels_first(image: np.ndarray) -> Tensor:
-    """A ``[C, H, W]`` view of the image."""
-    return torch.from_numpy(image).permute(2, 0, 1)
+    """The image as ``[C, H, W]``. OpenCV parts the channels several times as fast as torch."""
+    planes = np.empty((image.shape[2], *image.shape[:2]), image.dtype)
+    cv2.split(image, list(planes))
+    return torch.from_numpy(planes)
 
 
 def displayable(pixels: Tensor) -> list[np.ndarray]:

@@ -16,7 +16,7 @@ from lit_tasks.core.configs import Config, ShortErrorParser, add_sections
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.files import replacing, typed_path
-from lit_tasks.core.hardware import keep_freed_memory
+from lit_tasks.core.hardware import device_type, keep_freed_memory
 from lit_tasks.core.inspection import contents
 from lit_tasks.core.module import COUNT_ARGUMENTS, SMALLEST_COUNT, TaskModule
 from lit_tasks.core.resuming import plan_start
@@ -88,6 +88,8 @@ class TaskCLI(LightningCLI):
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         arguments = self.config_init[self.subcommand]["trainer"].as_dict()
         self.report = Report()
+        if device_type(arguments["accelerator"]) == "cpu":
+            keep_freed_memory()
         try:
             return super().instantiate_trainer(
                 **trainer_changes(arguments, self.folder, self.report)
@@ -125,8 +127,6 @@ class TaskCLI(LightningCLI):
             self._take_preprocessing(start.checkpoint)
             if leader and start.checkpoint is None and self.trainer.limit_val_batches:
                 _check_validation_is_readable(datamodule)
-            if self.trainer.strategy.root_device.type == "cpu":
-                keep_freed_memory()
             if leader:
                 stack.enter_context(folder.logging())
                 log.info(start.message)

@@ -7,6 +7,7 @@ import torch
 from lit_tasks.cli import main
 from lit_tasks.core import InputError
 from lit_tasks.pose import DeconvNet, HRNet, PoseEstimation, SimpleBaseline, TransPoseH, TransPoseR
+from lit_tasks.pose.nets.encoder import dropout
 from tests.references import assert_digest, normal, numbers, seeded_weights
 
 
@@ -116,3 +117,13 @@ def test_hrnets_training_checkpoint_is_scored(new_run):
     assert (scored.folder / "val_results.json").read_text() == (
         run.folder / "val_results.json"
     ).read_text()
+
+
+def test_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed():
+    ones = torch.ones(301, 333)
+    first, second = dropout(ones, 0.1), dropout(ones, 0.1)
+    assert first.unique().tolist() == pytest.approx([0, 1 / 0.9])
+    assert (first == 0).float().mean() == pytest.approx(0.1, abs=0.004)
+    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.01, abs=0.002)
+    torch.manual_seed(0)
+    assert torch.equal(dropout(ones, 0.1), first)

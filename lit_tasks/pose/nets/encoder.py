@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -16,6 +17,21 @@ def sine_positions(rows: int, columns: int, width: int) -> Tensor:
         return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
 
     return torch.cat([code(rows).repeat_interleave(columns, 0), code(columns).repeat(rows, 1)], 1)
+
+
+@torch.compiler.disable
+def _kept(shape: torch.Size, dropped: float) -> Tensor:
+    """A dropout mask from 16 random bits a value. On a CPU, torch's takes ten times as long."""
+    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-shape.numel() // 4))
+    return torch.from_numpy(bits.view(np.uint16)[: shape.numel()] >= round(dropped * 2**16)).view(
+        shape
+    )
+
+
+def dropout(values: Tensor, share: float) -> Tensor:
+    if not (values.is_cpu and 0 < share < 1):
+        return F.dropout(values, share)
+    return values * _kept(values.shape, share).view(torch.uint8).to(values.dtype).div_(1 - share)
 
 
 class Attention(nn.Module):
@@ -38,15 +54,15 @@ class Attention(nn.Module):
             F.linear(*operands).unflatten(2, (self.heads, -1)).transpose(1, 2)
             for operands in zip((placed, placed, tokens), *parts, strict=True)
         )
-        dropout = self.dropout if self.training else 0.0
+        share = self.dropout if self.training else 0.0
         # A CPU has no fused kernel with dropout, and torch's stand-in is slower than this.
-        if maps is not None or (dropout and tokens.is_cpu):
+        if maps is not None or (share and tokens.is_cpu):
             weights = (queries * queries.shape[3] ** -0.5 @ keys.mT).softmax(-1)
             if maps is not None:
                 maps.append(weights.mean(1))
-            mixed = F.dropout(weights, dropout) @ values
+            mixed = dropout(weights, share) @ values
         else:
-            mixed = F.scaled_dot_product_attention(queries, keys, values, dropout_p=dropout)
+            mixed = F.scaled_dot_product_attention(queries, keys, values, dropout_p=share)
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
 
@@ -60,7 +76,7 @@ class EncoderLayer(nn.Module):
         self.self_attn = Attention(width, heads, attention_dropout)
         self.linear1, self.linear2 = nn.Linear(width, hidden), nn.Linear(hidden, width)
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = dropout
         for parameter in self.parameters():
             if parameter.ndim > 1:
                 nn.init.xavier_uniform_(parameter)
@@ -68,6 +84,7 @@ class EncoderLayer(nn.Module):
     def forward(
         self, tokens: Tensor, positions: Tensor | None, maps: list[Tensor] | None
     ) -> Tensor:
-        tokens = self.norm1(tokens + self.dropout(self.self_attn(tokens, positions, maps)))
-        hidden = self.dropout(self.linear1(tokens).relu())
-        return self.norm2(tokens + self.dropout(self.linear2(hidden)))
+        share = self.dropout if self.training else 0.0
+        tokens = self.norm1(tokens + dropout(self.self_attn(tokens, positions, maps), share))
+        hidden = dropout(self.linear1(tokens).relu(), share)
+        return self.norm2(tokens + dropout(self.linear2(hidden), share))
