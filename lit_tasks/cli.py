@@ -31,7 +31,7 @@ def main(args: Sequence[str] | None = None) -> None:
     if name is None:
         for known, path in shipped.items():
             title = path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
-            print(f"{known:<44}{title}")
+            print(f"{known:<48} {title}")
     elif name in shipped:
         print(shipped[name].read_text(encoding="utf-8"), end="")
     else:

@@ -6,6 +6,7 @@ from lightning import Callback
 
 from lit_tasks.cli import main
 from tests.support import HEADLINES, TASKS, callbacks_arg
+from tests.test_inference import SCORES
 
 pytestmark = pytest.mark.gpu
 CUDA = "--trainer.accelerator=cuda"
@@ -17,7 +18,8 @@ class ForbidSyncs(Callback):
     def on_train_batch_start(self, trainer, module, batch, batch_idx):
         if trainer.global_step >= 2:
             torch.cuda.set_sync_debug_mode("error")
-            trainer.datamodule.augment(batch[0])
+            labels = batch[1] if batch[1].ndim != 2 else batch[1].argmax(1)
+            trainer.datamodule.augmented((batch[0], labels))
 
     def on_train_batch_end(self, *_):
         torch.cuda.set_sync_debug_mode("default")
@@ -69,3 +71,22 @@ def test_fused_sgd_survives_an_overflow_at_the_first_step(new_run):
     assert checkpoint["MixedPrecision"]["scale"] < 2**16
     states = checkpoint["optimizer_states"][0]["state"].values()
     assert all(state["momentum_buffer"].isfinite().all() for state in states)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_predictions_on_the_gpu_reproduce_the_score(task, new_run):
+    run = new_run(task, CUDA, "--trainer.precision=32-true").fit("--trainer.max_steps=24")
+    score = SCORES[task](run.path(), run.root, "--accelerator=cuda", "--precision=32-true")
+    assert score == pytest.approx(run.metrics[f"val/{HEADLINES[task]}"], abs=0.07)
+
+
+@pytest.mark.parametrize(
+    ("task", "args"),
+    [
+        ("classification", ["--data.mixup=0.2", "--data.cutmix=1", "--data.train_sizes=[24, 32]"]),
+        ("gait", ["--data.reshape_subjects=0.08"]),
+    ],
+)
+def test_a_tasks_own_augmentation_does_not_wait_for_the_device(task, args, new_run):
+    forbid = callbacks_arg("tests.test_gpu.ForbidSyncs")
+    assert new_run(task, CUDA, forbid, *args).fit("--trainer.max_steps=6").metrics["step"] == 6

@@ -6,8 +6,8 @@ from pathlib import Path
 from torch import Tensor
 
 from lit_tasks.classification.module import ImageClassification
-from lit_tasks.classification.transforms import centre_crop
-from lit_tasks.core.images import channels_first, height_and_width, read_image, with_channels
+from lit_tasks.classification.transforms import centre_crop, with_channels
+from lit_tasks.core.images import channels_first, height_and_width, read_image
 from lit_tasks.core.predictor import Input, Predictor, Results
 
 

@@ -11,7 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_tasks.classification.transforms import centre_crop, random_resized_crop, through_pillow
+from lit_tasks.classification.transforms import (
+    centre_crop,
+    random_resized_crop,
+    through_pillow,
+    with_channels,
+)
 from lit_tasks.core.blobs import Blobs, write_blobs
 from lit_tasks.core.cache import cached_folder, files_digest
 from lit_tasks.core.errors import InputError, some_of
@@ -22,7 +27,6 @@ from lit_tasks.core.images import (
     encode_image,
     read_image,
     resize,
-    with_channels,
 )
 from lit_tasks.core.progress import in_parallel
 from lit_tasks.core.sampling import Draw, Samples, seed_generators

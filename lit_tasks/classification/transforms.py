@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -40,6 +41,14 @@ def random_resized_crop(
     # Pillow's filter, in a quarter of the time of OpenCV's area resize.
     resized = F.interpolate(window.permute(0, 3, 1, 2), size, mode="bilinear", antialias=True)
     return resized[0].permute(1, 2, 0).numpy()
+
+
+def with_channels(image: np.ndarray, channels: int) -> np.ndarray:
+    """The image in grey (1) or RGB (3)."""
+    if image.shape[2] == channels:
+        return image
+    code = cv2.COLOR_RGB2GRAY if channels == 1 else cv2.COLOR_GRAY2RGB
+    return np.atleast_3d(cv2.cvtColor(image, code))
 
 
 def through_pillow(image: np.ndarray, transforms: Sequence[Callable[..., Any]]) -> np.ndarray:

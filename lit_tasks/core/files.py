@@ -1,11 +1,11 @@
 """Finding images in users' folders, and writing files whole or not at all."""
 
+import fnmatch
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -53,12 +53,17 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
     return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], name
 
 
-def _visible_entries(folder: Path) -> list[os.DirEntry[str]]:
+def _visible_entries(
+    folder: Path, wanted: Callable[[str], object] = bool
+) -> list[os.DirEntry[str]]:
+    """``wanted`` chooses by lower-case name, before the sort that a million names make slow."""
     with os.scandir(folder) as scanned:
         entries = list(scanned)
     if any(entry.name == OWN_MARK for entry in entries):
         return []
-    visible = [e for e in entries if not e.name.startswith(".") and e.name != "__MACOSX"]
+    visible = [
+        e for e in entries if wanted(e.name.lower()) and e.name[0] != "." and e.name != "__MACOSX"
+    ]
     return sorted(visible, key=lambda entry: natural_order(entry.name))
 
 
@@ -71,7 +76,7 @@ def picture_folder(folder: Path) -> Path:
 
 def subfolders(folder: Path) -> list[Path]:
     """The folders in ``folder`` in natural order, without hidden ones."""
-    return [Path(entry) for entry in _visible_entries(folder) if _is_subfolder(entry)]
+    return [folder / entry.name for entry in _visible_entries(folder) if _is_subfolder(entry)]
 
 
 def _is_subfolder(entry: os.DirEntry[str]) -> bool:
@@ -100,7 +105,8 @@ def image_names(folder: Path, stamps: dict[Path, int] | None = None) -> list[str
 
 def split_folder(root: Path, split: str) -> Path | None:
     """The folder in ``root`` that holds ``train``, ``val`` or ``test``, in any letter case."""
-    return next((f for f in subfolders(root) if f.name.lower() in SPLIT_NAMES[split]), None)
+    named = _visible_entries(root, SPLIT_NAMES[split].__contains__)
+    return next((Path(entry) for entry in named if _is_subfolder(entry)), None)
 
 
 def is_named_for(path: Path, split: str) -> bool:
@@ -110,7 +116,7 @@ def is_named_for(path: Path, split: str) -> bool:
 
 def files_in(folder: Path, pattern: str) -> list[Path]:
     """The visible files in ``folder`` whose lower-case names match a glob, in natural order."""
-    matches = (e for e in _visible_entries(folder) if fnmatchcase(e.name.lower(), pattern))
+    matches = _visible_entries(folder, re.compile(fnmatch.translate(pattern)).match)
     return [Path(entry) for entry in matches if entry.is_file()]
 
 

@@ -126,11 +126,3 @@ def displayable(pixels: Tensor) -> list[np.ndarray]:
     return [
         image.copy() for image in pixels.expand(-1, 3, -1, -1).permute(0, 2, 3, 1).cpu().numpy()
     ]
-
-
-def with_channels(image: np.ndarray, channels: int) -> np.ndarray:
-    """The image in grey (1) or RGB (3)."""
-    if image.shape[2] == channels:
-        return image
-    code = cv2.COLOR_RGB2GRAY if channels == 1 else cv2.COLOR_GRAY2RGB
-    return np.atleast_3d(cv2.cvtColor(image, code))

@@ -11,6 +11,20 @@ from torch.utils.module_tracker import ModuleTracker
 
 from lit_tasks.core.errors import InputError
 
+# Other nets may call .view() on a feature map, which fails in channels-last.
+CHANNELS_LAST_PACKAGES = {"lit_tasks", "timm", "torch", "torchvision"}
+
+
+def in_fastest_layout(net: nn.Module) -> nn.Module:
+    known = all(type(m).__module__.split(".")[0] in CHANNELS_LAST_PACKAGES for m in net.modules())
+    if getattr(net, "channels_last", known):
+        for layer in net.modules():
+            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            elif isinstance(layer, nn.Conv3d):
+                layer.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+    return net
+
 
 def batch_norms(module: nn.Module) -> list[_BatchNorm]:
     return [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]

@@ -19,6 +19,7 @@ from lit_tasks.core import checkpoints
 from lit_tasks.core.blueprints import Rebuildable, describe, rebuild
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.layers import in_fastest_layout
 from lit_tasks.core.loaders import Batches
 from lit_tasks.core.normalize import Normalize, Unnormalized
 from lit_tasks.core.optimizers import OptimizerFactory, describe_optimizer, fuse, parameter_groups
@@ -27,8 +28,6 @@ from lit_tasks.core.step_log import StepLog
 
 log = logging.getLogger(__name__)
 
-# Other nets may call .view() on a feature map, which fails in channels-last.
-CHANNELS_LAST_PACKAGES = {"lit_tasks", "timm", "torch", "torchvision"}
 COUNT_ARGUMENTS = {"num_classes", "num_keypoints"}
 """The arguments that the command fills in from the data."""
 SMALLEST_COUNT = 2
@@ -80,7 +79,7 @@ class TaskModule(Rebuildable, LightningModule):
         compile: bool,
     ) -> None:
         super().__init__()
-        self.net = _in_fastest_layout(net)
+        self.net = in_fastest_layout(net)
         self.normalize = normalize or Unnormalized()
         self.lr = lr
         self.optimizer_factory = optimizer
@@ -366,14 +365,3 @@ def steps_per_epoch(trainer: Trainer) -> float:
     """The optimiser steps in an epoch; infinite for a loader with no length."""
     steps = trainer.num_training_batches / trainer.accumulate_grad_batches
     return math.ceil(steps) if math.isfinite(steps) else math.inf
-
-
-def _in_fastest_layout(net: nn.Module) -> nn.Module:
-    known = all(type(m).__module__.split(".")[0] in CHANNELS_LAST_PACKAGES for m in net.modules())
-    if getattr(net, "channels_last", known):
-        for layer in net.modules():
-            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
-                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-            elif isinstance(layer, nn.Conv3d):
-                layer.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
-    return net

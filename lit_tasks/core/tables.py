@@ -1,15 +1,11 @@
-"""Tables in text files: of numbers, of images with their labels, and our own CSV files."""
+"""Tables in text files: users' lists of images, and our own CSV files."""
 
 import codecs
 import csv
 import re
-import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import DTypeLike
 
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.files import is_image_name, read_text, replacing
@@ -82,26 +78,3 @@ def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> Path:
             for row in rows
         )
     return path
-
-
-def read_numbers(path: Path, columns: str, dtype: DTypeLike, skip: int = 0) -> np.ndarray:
-    """A table whose fields are parted by spaces or tabs.
-
-    Args:
-        path: The file.
-        columns: The columns' names, parted by spaces, for errors.
-        dtype: The type of the numbers.
-        skip: How many of the first columns are text, and are left out.
-    """
-    wanted = range(skip, len(columns.split()))
-    try:
-        # It warns of an empty file, which the caller can name better.
-        with warnings.catch_warnings(action="ignore"):
-            table = np.loadtxt(path, dtype, usecols=wanted, ndmin=2, encoding="utf-8-sig")
-    except (OSError, ValueError) as error:
-        number = r"[-+]?\d+" if np.issubdtype(dtype, np.integer) else r"[-+.\deE]+"
-        good = re.compile(rf"\s*(#.*|(\S+\s+){{{skip}}}({number}(\s+|$)){{{len(wanted)}}}.*)?")
-        lines = enumerate(read_text(path).splitlines(), start=1)
-        bad = next((f", line {n}" for n, line in lines if not good.fullmatch(line)), "")
-        raise InputError(f"{path}{bad}: expected `{columns}`. Mend or replace it.") from error
-    return table.reshape(-1, len(wanted))

@@ -6,13 +6,17 @@ import numpy as np
 MIN_PIXEL_SUM = 10_000
 # The widest gaps within one figure, in rows and columns, for each row of the frame.
 GAPS = (1 / 20, 1 / 60)
+MAX_SPECK_SHARE = 0.1
 
 
 def without_specks(frame: np.ndarray) -> np.ndarray:
-    """The largest figure in a mask ``[H, W]``, with the pieces that lie close to it."""
+    """A mask ``[H, W]`` without the pieces that are both small and apart from the figure."""
     reach = [1 + 2 * round(gap * len(frame) / 2) for gap in GAPS]
     count, groups = cv2.connectedComponents(cv2.dilate(frame, np.ones(reach, np.uint8)))
-    return frame if count <= 2 else frame * (groups == np.bincount(groups[frame > 0]).argmax())
+    if count <= 2:
+        return frame
+    areas = np.bincount(groups[frame > 0], minlength=count)
+    return frame * (areas > MAX_SPECK_SHARE * areas.max())[groups]
 
 
 def centred(frames: np.ndarray, width: int) -> np.ndarray:

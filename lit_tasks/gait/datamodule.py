@@ -55,7 +55,7 @@ class GaitDataModule(TaskDataModule):
         test_root: Another data set for test. By default test scores the validation subjects.
         test_partition: The JSON whose TEST_SET is scored there; by default all its subjects are.
         test_protocol: How test is scored; by default as validation is.
-        remove_specks: Whether to keep only the largest figure of each frame, before aligning it.
+        remove_specks: Whether to clear small, stray pieces from each frame before aligning it.
         reshape_subjects: How much to change each subject's proportions at each step, alike in all
             of its clips, such as 0.08. It stands in for more subjects.
     """

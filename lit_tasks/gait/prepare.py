@@ -27,7 +27,7 @@ def pack_silhouettes(
         frame_size: The height and width of an aligned frame.
         align: false for frames that are aligned already, as GREW's and most .pkl files are.
         modality: Which of several .pkl files in a folder to use, in name order from 0.
-        remove_specks: Whether to keep only the largest figure of each frame, before aligning.
+        remove_specks: Whether to clear small, stray pieces from each frame before aligning it.
     """
     if not input.is_dir():
         raise InputError(f"There is no folder {input}. Set --input to the subjects' folder.")

@@ -38,7 +38,7 @@ def test_pair_lists_as_people_save_them(text, pair_list):
         ("a/1.jpg a/9.jpg 0", "line 2: there is no image .*9.jpg"),
         ("a/1.jpg a/2.JPG", "line 2: expected two paths"),
         ("a/1.jpg a/2.JPG 2", "line 2: expected two paths"),
-        ("a/1 a/2 0", "line 2: no image is named"),
+        ("a/1 a/2 0", "line 2: expected a row like"),
         ("", "both kinds"),
     ],
 )

@@ -33,9 +33,10 @@ def test_a_figure_anywhere_is_scaled_to_the_height_and_centred(frame, tmp_path):
     assert np.array_equal(silhouettes.Conversion(64).frames_of(tmp_path)[0] > 127, expected)
 
 
-def test_specks_can_be_removed_and_a_detached_head_stays(tmp_path):
+def test_specks_can_be_removed_and_a_broken_figure_stays_whole(tmp_path):
     clean = figure(100, 60)
     clean[40:54, 110:130] = 255
+    clean[110:135] = 0
     specked = clean.copy()
     specked[2:5, 300:303] = specked[230:234, 10:14] = 255
     write_image(tmp_path / "data/a/walk/000/1.png", specked)

@@ -157,5 +157,5 @@ def test_a_trial_that_cannot_mean_much_is_warned_of(caplog):
 
 
 def test_a_name_like_a_formula_stays_text():
-    write_view_table(Path("views.csv"), {"=1+1": np.ones((1, 1))}, ["-10"])
-    assert Path("views.csv").read_text().splitlines()[1] == "'=1+1,'-10,1.0000"
+    write_view_table(Path("views.csv"), {"=1+1": np.ones((1, 1))}, ["-A1"])
+    assert Path("views.csv").read_text().splitlines()[1] == "'=1+1,'-A1,1.0000"

@@ -8,8 +8,8 @@ import numpy as np
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.files import PathList, files_in, read_text
 from lit_tasks.core.images import read_image
-from lit_tasks.core.tables import read_numbers
 from lit_tasks.face.alignment import align_face
+from lit_tasks.face.formats.numbers import read_numbers
 from lit_tasks.face.protocols import TemplatePairs
 from lit_tasks.face.samples import ImageFiles, PairSet
 

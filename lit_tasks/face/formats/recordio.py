@@ -18,8 +18,8 @@ from lit_tasks.core.errors import InputError
 from lit_tasks.core.files import files_in, read_json, replacing
 from lit_tasks.core.images import decode_image
 from lit_tasks.core.progress import tracked
-from lit_tasks.core.tables import read_numbers
 from lit_tasks.face.formats import packs
+from lit_tasks.face.formats.numbers import read_numbers
 from lit_tasks.face.formats.packs import DamagedRecord, damaged, read_exactly
 from lit_tasks.face.samples import Identities
 
