@@ -139,3 +139,11 @@ def test_the_other_launchers_train_and_resume(strategy, new_run):
     assert "val/accuracy" in finish(run.start("--trainer.max_steps=6"))
     assert "Resuming from step 4" in run.log
     assert run.checkpoint()["global_step"] == 6
+
+
+def test_a_users_metric_is_scored_with_an_idle_rank(new_run):
+    area = {"class_path": "torchmetrics.classification.MulticlassAUROC"}
+    run = new_run("classification", f"--model.metrics={json.dumps({'auroc': area})}").fit()
+    alone = run.metrics
+    finish(run.start("--trainer.devices=2", subcommand="test"))
+    assert run.metrics["test/auroc"] == alone["val/auroc"]

@@ -4,13 +4,13 @@ model:
   init_args:
     net:
       class_path: lit_tasks.classification.ConvNet
-      init_args: {in_channels: 1, widths: [32, 96], depths: [1, 3], hidden: 256, image_size: 28}
+      init_args: {in_channels: 1, widths: [32, 64], depths: [2, 3], hidden: 256, image_size: 28}
     label_smoothing: 0.1
     flip_test: true
     lr: 0.01
     optimizer:
       class_path: timm.optim.Muon
-      init_args: {weight_decay: 0.15, momentum: 0.9, nesterov: true, ns_steps: 3}
+      init_args: {weight_decay: 0.1, momentum: 0.95, nesterov: true, ns_steps: 3}
     decay_norms_and_biases: false
     schedule:
       class_path: lit_tasks.core.Polynomial
@@ -25,6 +25,7 @@ data:
     augmentations:
       - class_path: lit_tasks.core.RandomFlip
       - class_path: lit_tasks.core.RandomErase
+        init_args: {probability: 0.4}
 trainer:
-  max_steps: 2700
-  val_check_interval: 2700
+  max_steps: 3400
+  val_check_interval: 3400

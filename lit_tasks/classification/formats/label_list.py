@@ -1,5 +1,6 @@
 """A CSV file of image paths and their labels, and perhaps their splits."""
 
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -24,14 +25,24 @@ def read_label_list(path: Path, split: str, label_column: str | None) -> dict[st
     label_at = _label_column(table, path, label_column, {image_at, split_at})
     folder = _image_folder(path, first[image_at].replace("\\", "/"))
     found: dict[str, tuple[str, str]] = {}
+    # Single letters aside, labels that differ only in case are more likely one than two.
+    spellings: dict[str, str] = {}
     for number, row in table.rows.items():
         where, fields = f"{path}, line {number}", row + [""] * len(first)
         name, label = fields[image_at].replace("\\", "/"), fields[label_at]
         own = split if split_at is None else SPLIT_OF.get(fields[split_at].lower())
-        if not label or own is None or any(row[max(len(first), len(table.header)) :]):
+        if not label:
+            raise InputError(f"{where}: {name} has no label. Give each image one label.")
+        label = unicodedata.normalize("NFC", label)
+        spelt = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)
+        if len(label) > 1 and label != spelt:
             raise InputError(
-                f"{where}: expected a row like {first}, found {row}. Give each image one label, "
-                "and put text that holds the separator in quotes."
+                f"{where}: is {label!r} the {spelt!r} above? Spell them alike, or apart."
+            )
+        if own is None or any(row[max(len(first), len(table.header)) :]):
+            raise InputError(
+                f"{where}: expected a row like {first}, found {row}. "
+                "Put text that holds the separator in quotes."
             )
         if not (folder / name).is_file():
             raise InputError(f"{where}: there is no image {folder / name}. Correct the row.")

@@ -1,6 +1,7 @@
 """The boxes to predict poses in: a COCO annotation file's, or a detector's results."""
 
 import logging
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -53,6 +54,8 @@ class BoxFile:
                 key = box["image_id"] if "image_id" in box else box["file_name"]
                 photo = self._by_id.get(key) or self._add_photo(key, box.get("file_name"))
                 left, top, width, height = map(float, _box_of(box))
+                if not math.isfinite(left + top + width + height):
+                    raise ValueError(f"a box of image {key} is not finite")
                 if min(width, height) > 0:
                     photo.rows.append([left, top, width, height, float(box.get("score", 1))])
                     photo.categories.append(box.get("category_id", 1))
