@@ -34,8 +34,8 @@ class SubjectSampler(TrainSampler):
         super().__init__(labels, batch_size, seed, world_size, rank)
         if per_subject < 1 or batch_size % per_subject or batch_size < 2 * per_subject:
             raise InputError(
-                f"batch_size {batch_size} must be two or more times sequences_per_subject "
-                f"({per_subject}). Change either."
+                f"batch_size {batch_size} must be a multiple of sequences_per_subject "
+                f"({per_subject}), and at least twice it. Change either."
             )
         self.per_subject = per_subject
         order = np.argsort(labels, kind="stable")
