@@ -17,6 +17,7 @@ FREE_KEYS = (
     "checkpoints.every_n_*",
     "data.eval_batch_size",
     "data.num_workers",
+    "data.resident_mb",
     "data.root",
     "model.compile",
     "model.net.checkpoint_activations",

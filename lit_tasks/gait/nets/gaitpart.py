@@ -30,11 +30,14 @@ class MicroMotion(nn.Module):
         self.window = window
 
     def forward(self, features: Tensor, packing: Packing) -> Tensor:
-        clips, pool = packing.pad(features).mT, (self.window, 1, self.window // 2)
+        # As 2-D pools, since max_pool1d would fix the frames of an exported net.
+        clips, pool = packing.pad(features).mT, ((1, self.window), 1, (0, self.window // 2))
         hidden = packing.pack(F.leaky_relu(self.squeeze(clips)).mT)
         gates = self.expand(packing.pad(hidden).mT).sigmoid()
-        peaks = F.max_pool1d(packing.pad(features, -torch.inf).mT, *pool)
-        return packing.pack(gates.mT) * packing.pack((F.avg_pool1d(clips, *pool) + peaks).mT)
+        peaks = F.max_pool2d(packing.pad(features, -torch.inf).mT[:, :, None], *pool)
+        return packing.pack(gates.mT) * packing.pack(
+            (F.avg_pool2d(clips[:, :, None], *pool) + peaks)[:, :, 0].mT
+        )
 
 
 class GaitPart(GaitNet):
