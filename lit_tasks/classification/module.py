@@ -154,4 +154,4 @@ class ImageClassification(TaskModule):
         # Statistics that were left open follow the weights.
         if self._statistics_are_open and saved["normalization"]:
             self.normalize = Normalize(**saved["normalization"]).to(self.device)
-        super().check_fits(saved)
+        super().check_fits(saved, to_fine_tune)

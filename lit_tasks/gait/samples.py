@@ -47,5 +47,7 @@ class Clips(Samples):
     def batch(self, keys: Sequence[int | Draw]) -> tuple[Tensor, ...]:
         """With the clips padded to the longest."""
         samples = [self[key] for key in keys]
+        if len({len(sample[0]) for sample in samples}) == 1:
+            return tuple(default_collate(samples))
         clips = pad_sequence([sample[0] for sample in samples], batch_first=True)
         return clips, *default_collate([sample[1:] for sample in samples])

@@ -49,4 +49,5 @@ def sequence_folders(root: Path, stamps: Stamps | None = None) -> Iterator[Path]
 
 def map_frames(path: Path, shape: tuple[int, ...], offset: int = 0) -> np.ndarray:
     """Frames in a file. Only those that are indexed are read."""
-    return np.asarray(np.memmap(path, np.uint8, "r", offset, shape))
+    # Given a Path, NumPy would spend longer resolving it than a clip takes to read.
+    return np.asarray(np.memmap(str(path), np.uint8, "r", offset, shape))
