@@ -193,3 +193,22 @@ def test_a_default_run_prints_no_warning(new_run):
     assert "Finished" in output
     assert "warn" not in output.lower()
     assert "site-packages" not in output
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "decay"),
+    [
+        ({"class_path": "torch.optim.Adam"}, 0),
+        ({"class_path": "torch.optim.SGD", "init_args": {"momentum": 0.9}}, 0),
+        ({"init_args": {"weight_decay": 0.2}}, 0.2),
+        (None, 0.01),
+    ],
+)
+def test_an_optimiser_has_its_own_defaults_and_not_adamws(optimizer, decay, new_run, tmp_path):
+    config = yaml.safe_load((REPO / "configs/face/demo.yaml").read_text())
+    del config["model"]["init_args"]["optimizer"]
+    config["model"]["init_args"] |= {"optimizer": optimizer} if optimizer else {}
+    (tmp_path / "mine.yaml").write_text(yaml.safe_dump(config))
+    run = new_run()
+    main(["fit", "--config=mine.yaml", *run.command("--trainer.max_steps=1")[2:]])
+    assert run.checkpoint()["optimizer_states"][0]["param_groups"][0]["weight_decay"] == decay

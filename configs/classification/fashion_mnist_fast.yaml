@@ -10,7 +10,8 @@ model:
     lr: 0.01
     optimizer:
       class_path: timm.optim.Muon
-      init_args: {weight_decay: 0.1, momentum: 0.9, nesterov: true, ns_steps: 3}
+      init_args:
+        {weight_decay: 0.1, momentum: 0.9, nesterov: true, ns_steps: 3, betas: [0.9, 0.999], eps: 1.0e-8}
     decay_norms_and_biases: false
     schedule:
       class_path: lit_tasks.core.Polynomial

@@ -15,6 +15,7 @@ model:
     lr: 0.001
     optimizer:
       class_path: torch.optim.Adam
+      init_args: {weight_decay: 0}
     schedule:
       class_path: lit_tasks.core.Steps
       init_args: {milestones: [170 epochs, 200 epochs]}

@@ -12,6 +12,7 @@ model:
     lr: 5.0e-4
     optimizer:
       class_path: torch.optim.Adam
+      init_args: {weight_decay: 0}
     schedule:
       class_path: lit_tasks.core.Steps
       init_args: {warmup: 500 steps, milestones: [170 epochs, 200 epochs]}

@@ -17,6 +17,7 @@ model:
     lr: 0.001
     optimizer:
       class_path: torch.optim.Adam
+      init_args: {weight_decay: 0}
     schedule:
       class_path: lit_tasks.core.Steps
       init_args: {milestones: [90 epochs, 120 epochs]}

@@ -15,6 +15,7 @@ model:
     lr: 1.0e-4
     optimizer:
       class_path: torch.optim.Adam
+      init_args: {weight_decay: 0}
     schedule:
       class_path: lit_tasks.core.Cosine
       init_args: {final: 0.1}

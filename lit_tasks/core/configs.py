@@ -17,6 +17,7 @@ from lit_tasks.core.callbacks.fine_tuning import FineTune
 from lit_tasks.core.console import shorten_parser_error
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.files import read_text
 from lit_tasks.core.module import COUNT_ARGUMENTS, TaskModule
 from lit_tasks.core.run_folder import RunFolder
 from lit_tasks.core.trainer_settings import TRAINER_DEFAULTS
@@ -31,6 +32,25 @@ class ShortErrorParser(LightningArgumentParser):
         if not self.exit_on_error:
             super().error(message, ex)
         raise InputError(shorten_parser_error(message))
+
+    def get_defaults(self, *args: Any, **kwargs: Any) -> Namespace:
+        defaults = super().get_defaults(*args, **kwargs)
+        # AdamW's defaults, weight decay among them, would carry over to any other optimiser.
+        if isinstance(defaults.get("optimizer"), Namespace):
+            defaults["optimizer"].pop("init_args", None)
+        return defaults
+
+    def parse_path(self, path: Any, *args: Any, **kwargs: Any) -> Namespace:
+        # The parser's own errors do not name the file. A pipe cannot be read twice.
+        if (file := Path(path)).is_file():
+            try:
+                yaml.compose(read_text(file))
+            except yaml.MarkedYAMLError as error:
+                line = error.problem_mark.line + 1 if error.problem_mark else 1
+                raise InputError(f"{file}, line {line}: {error.problem}. Mend it.") from error
+            except yaml.YAMLError as error:
+                raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
+        return super().parse_path(path, *args, **kwargs)
 
 
 def add_sections(parser: LightningArgumentParser) -> None:

@@ -37,6 +37,7 @@ def test_batch_length_size_and_rates_are_the_sources(name):
     recipe = read_recipe("pose", name, samples=149_813, num_keypoints=17)
     assert (recipe.batch, recipe.steps) == (batch, epochs * recipe.epoch)
     assert parameters(recipe.module) == size
+    assert recipe.optimizer["init_args"]["weight_decay"] == 0
     assert {e: recipe.lr(e * recipe.epoch) for e in rates} == pytest.approx(rates)
 
 
