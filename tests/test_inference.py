@@ -321,6 +321,29 @@ def test_boxes_go_to_their_own_photo_and_category(runs):
     assert (pose["file_name"], pose["category_id"]) == ("val/1.jpg", 1)
 
 
+def test_boxes_that_have_no_keypoints_yet_are_posed_too(runs):
+    document = json.loads((runs["pose"].root / "annotations/val.json").read_text())
+    for annotation in document["annotations"][1:]:
+        annotation["keypoints"] = []
+    Path("boxes.json").write_text(json.dumps(document))
+    predict(runs["pose"].path(), runs["pose"].root / "images", "--boxes=boxes.json")
+    assert len(json.loads(Path("out/results.json").read_text())) == len(document["annotations"])
+
+
+def test_overlays_leave_a_users_folder_of_that_name_alone(runs):
+    write_image(Path("mine/overlays/1.jpg"), np.zeros((50, 50, 3), np.uint8))
+    with pytest.raises(InputError, match="images of yours"):
+        inference.predict(runs["pose"].path(), "mine", "mine")
+    assert [path.name for path in Path("mine/overlays").iterdir()] == ["1.jpg"]
+
+
+def test_thumbnails_do_not_stand_in_for_their_sequence(runs):
+    walk = shutil.copytree(next(runs["gait"].root.glob("*/*/*")), Path("walks/one"))
+    write_image(walk / "thumbs/1.png", read_image(min(walk.iterdir())))
+    predict(runs["gait"].path(), "walks")
+    assert Path("out/predictions.csv").read_text().split() == ["path", "one"]
+
+
 def test_a_detectors_people_are_posed_once_each(runs, monkeypatch):
     class Found(nn.Module):
         def forward(self, images):

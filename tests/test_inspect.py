@@ -34,6 +34,15 @@ def test_a_run_inside_the_data_folder_adds_no_class(new_run, tiny, tmp_path, cap
     assert inspected(run, capsys)["classes"] == 8
 
 
+def test_a_test_split_without_labels_is_one_more_fault(new_run, tiny, capsys):
+    root = shutil.copytree(tiny["pose"], Path("data"))
+    document = json.loads((root / "annotations/val.json").read_text())
+    (root / "annotations/test.json").write_text(json.dumps(document | {"annotations": []}))
+    found = inspected(new_run("pose", "--data.root=data"), capsys)
+    assert (found["train_samples"], found["test_samples"]) == (48, 0)
+    assert "test.json has no annotation" in found["unreadable"][0]
+
+
 def test_faults_and_leaks_are_named(new_run, tiny, capsys):
     root = shutil.copytree(tiny["face"], Path("data"))
     (root / "pairs.txt").unlink()

@@ -20,7 +20,7 @@ from lit_tasks.classification import ClassificationDataModule
 from lit_tasks.classification.formats.idx import read_idx
 from lit_tasks.cli import main
 from lit_tasks.core import InputError, loaders, pickles
-from lit_tasks.core.images import decode_image, read_image, write_image
+from lit_tasks.core.images import decode_image, encode_image, read_image, write_image
 from lit_tasks.face.formats.landmarks import read_landmarks
 from lit_tasks.gait.formats import tree
 from lit_tasks.gait.formats.pickles import read_frames
@@ -79,6 +79,22 @@ def test_a_cut_image_is_refused_and_an_altered_one_never_crashes(form):
         assert_right_or_refused(
             lambda head=changed: decode_image(head + data[200:], "a").dtype, np.uint8
         )
+
+
+def test_a_jpeg_that_ends_in_zeros_is_damaged_but_one_with_a_trailer_is_not():
+    data = encode_image(
+        np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype="u1"), ".jpg"
+    )
+    np.testing.assert_equal(decode_image(data + bytes(900), "a"), decode_image(data, "a"))
+    with pytest.raises(InputError, match="damaged"):
+        decode_image(data[:-900] + bytes(900), "a")
+
+
+@pytest.mark.parametrize("white", [15, 255, 1023, 65535])
+def test_a_pgms_own_white_is_white(white):
+    values = np.array([0, white // 3, white], ">u2" if white > 255 else "u1")
+    image = decode_image(f"P5 3 1 {white}\n".encode() + values.tobytes(), "a", grey=True)
+    assert image.ravel().tolist() == [0, 85, 255]
 
 
 def altered(data, rng, count):
@@ -189,6 +205,21 @@ def test_a_config_saved_on_windows_gives_the_clean_run(new_run, tiny):
     clean, saved = new_run().fit(), new_run(name="saved")
     main(["fit", "--config=saved.yaml", *saved.command()[3:]])
     assert_identical(saved.checkpoint()["state_dict"], clean.checkpoint()["state_dict"])
+
+
+@pytest.mark.parametrize("command", ["fit", "inspect"])
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        ("# café".encode("cp1252"), " is not UTF-8"),
+        ("data: {}".encode("utf-16"), " is not UTF-8"),
+        ("data: {}".encode("utf-16-le"), " is not UTF-8"),
+        (b"data:\n\troot: x", ", line 2"),
+    ],
+)
+def test_a_config_that_cannot_be_read_is_named(command, content, problem, capsys):
+    Path("mine.yaml").write_bytes(content)
+    assert f"mine.yaml{problem}" in refusal([command, "--config=mine.yaml"], capsys)
 
 
 def keep_only(folder, pattern, count):

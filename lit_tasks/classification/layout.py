@@ -2,15 +2,23 @@
 
 import logging
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from lit_tasks.classification.formats.folders import read_class_folders
 from lit_tasks.classification.formats.idx import find_idx, read_idx_split
-from lit_tasks.classification.formats.label_list import read_label_list
+from lit_tasks.classification.formats.label_list import has_labels, read_label_list
 from lit_tasks.classification.samples import Source
-from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import IMAGE_SUFFIXES, SPLIT_NAMES, files_in, split_folder, subfolders
+from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.files import (
+    IMAGE_SUFFIXES,
+    SPLIT_NAMES,
+    PathList,
+    files_in,
+    split_folder,
+    subfolders,
+)
 
 log = logging.getLogger(__name__)
 
@@ -21,28 +29,67 @@ def open_sources(root: Path, label_column: str | None) -> dict[str, Source]:
         return _from_lists({"train": root}, label_column)
     if find_idx(root, "train"):
         return {split: found for split in SPLIT_NAMES if (found := read_idx_split(root, split))}
+    tables = _split_tables(root)
+    lists = {split: path for split, path in tables.items() if _names_images(path)}
     folders = {split: folder for split in SPLIT_NAMES if (folder := split_folder(root, split))}
-    lists = _label_lists(root)
-    sources = _from_lists(lists, label_column) if "train" in lists else {}
-    if sources:
+    if "train" in lists:
         log.info(f"The labels are those of {lists['train']}.")
-    elif "train" not in folders:
-        # Without a train folder, one called test or val is a class.
-        folders = {"train": root}
+        sources = _from_lists(lists, label_column)
+        unlisted = {split: folder for split, folder in folders.items() if split not in sources}
+        sources |= _from_folders(unlisted, sources["train"].names)
+    elif "train" in folders and not _is_a_class(folders["train"], set(folders.values())):
+        sources = {"train": read_class_folders(folders.pop("train"))}
+        sources |= _from_folders(folders, sources["train"].names)
+        listed = _from_lists({s: p for s, p in lists.items() if s not in sources}, label_column)
+        _check_are_not_trained_on(listed, sources["train"], root)
+        sources = listed | sources
+        if "val" in folders and "val" not in sources:
+            raise InputError(f"{folders['val']} has no class folders. Sort it, or add val.csv.")
+    else:
+        # Here a folder called train, test or val is a class.
+        sources = {"train": read_class_folders(root)}
+    unused = [path.name for split, path in (folders | tables).items() if split not in sources]
+    if unused := [name for name in unused if name not in sources["train"].names]:
+        log.warning(
+            f"Leaving out {some_of(unused)} in {root}. A split needs class folders, or a list of "
+            "image files and labels, beside train/ or train.csv."
+        )
+    return sources
+
+
+def _is_a_class(folder: Path, splits: set[Path]) -> bool:
+    """As in bus/, car/ and train/."""
+    return not subfolders(folder) and bool(set(subfolders(folder.parent)) - splits)
+
+
+def _from_folders(folders: dict[str, Path], names: list[str]) -> dict[str, Source]:
+    """Those with class folders. Competitions ship test images loose, or all in one folder."""
+    sources = {}
     for split, folder in folders.items():
-        # Competitions ship images without labels.
-        optional = split == "test" or "train" in lists
-        if split not in sources and (subfolders(folder) or not optional):
+        classes = [one.name for one in subfolders(folder)]
+        unlabelled = split == "test" and len(classes) == 1 and classes[0] not in names
+        if classes and not unlabelled:
             sources[split] = read_class_folders(folder)
     return sources
 
 
-def _label_lists(root: Path) -> dict[str, Path]:
-    """The tables that are named for a split, and name images."""
+def _check_are_not_trained_on(listed: dict[str, Source], train: Source, root: Path) -> None:
+    folder = cast(PathList, train.origin).folder
+    for split, source in listed.items():
+        paths = cast(PathList, source.origin)
+        for path in (p for n in range(len(paths)) if (p := paths[n]).is_relative_to(folder)):
+            raise InputError(
+                f"The {split} list of {root} names {path}, which is trained on. "
+                "List the training images in train.csv."
+            )
+
+
+def _split_tables(root: Path) -> dict[str, Path]:
+    """The tables that are named for a split. Of several, one that names images."""
     tables = {path.stem.lower(): path for path in files_in(root, "*.[ct]sv")}
-    words = {**SPLIT_NAMES, "train": ("labels", "train")}
-    named = ((split, tables[word]) for split in words for word in words[split] if word in tables)
-    return {split: path for split, path in named if _names_images(path)}
+    words = {**SPLIT_NAMES, "train": (*SPLIT_NAMES["train"], "labels")}
+    named = {split: [tables[word] for word in words[split] if word in tables] for split in words}
+    return {split: max(paths, key=_names_images) for split, paths in named.items() if paths}
 
 
 def _names_images(path: Path) -> bool:
@@ -55,17 +102,13 @@ def _names_images(path: Path) -> bool:
 def _from_lists(lists: dict[str, Path], label_column: str | None) -> dict[str, Source]:
     sources: dict[str, Source] = {}
     for split, path in lists.items():
-        try:
-            found = read_label_list(path, split, label_column)
-        except InputError as error:
-            if split != "test":
-                raise
-            log.warning(f"Leaving out the test list, which may have no labels. {error}")
+        if split == "test" and not has_labels(path, label_column):
             continue
+        found = read_label_list(path, split, label_column)
         if twice := found.keys() & sources.keys():
             raise InputError(f"{path} and another list both have {min(twice)} rows. Keep one.")
         sources |= found
-    if "train" not in sources:
+    if "train" in lists and "train" not in sources:
         raise InputError(f"{lists['train']} has no row of the train split. Add some.")
     return sources
 

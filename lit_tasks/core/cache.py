@@ -60,7 +60,10 @@ def path_digest(path: Path) -> str:
 def files_digest(paths: Iterable[Path]) -> str:
     """A short name that changes when one of these files is moved or rewritten."""
     marks = [
-        (str(path.resolve()), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths
+        (str(path.resolve()), stat.st_size, stat.st_mtime_ns)
+        for path in paths
+        # A broken link is named when it is read.
+        for stat in [path.stat(follow_symlinks=path.exists())]
     ]
     return digest(np.array([repr(marks).encode()]))
 

@@ -29,7 +29,11 @@ IMAGE_SUFFIXES = (
     ".heic",
 )
 OWN_MARK = ".lit_tasks"
-SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
+SPLIT_NAMES = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
 
 
 def typed_path(text: str | Path) -> Path:
@@ -68,9 +72,13 @@ def _visible_entries(
 
 
 def picture_folder(folder: Path) -> Path:
-    """Make a folder for our own pictures, which no listing takes for data."""
+    """Make a folder for our own pictures, which no listing takes for data.
+
+    One that already holds the user's files stays theirs.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / OWN_MARK).touch()
+    if not any(folder.iterdir()):
+        (folder / OWN_MARK).touch()
     return folder
 
 
@@ -101,6 +109,17 @@ def image_names(folder: Path, stamps: dict[Path, int] | None = None) -> list[str
         elif is_image_name(entry.name) and not entry.is_dir():
             names.append(entry.name)
     return names
+
+
+def own_images(folder: Path) -> list[str]:
+    """The images in ``folder`` itself, in natural order."""
+    return [entry.name for entry in _visible_entries(folder, is_image_name) if not entry.is_dir()]
+
+
+def broken_links(folder: Path) -> list[str]:
+    with os.scandir(folder) as entries:
+        links = [entry for entry in entries if entry.is_symlink() and entry.name[0] != "."]
+    return sorted(link.name for link in links if not Path(link).exists())
 
 
 def split_folder(root: Path, split: str) -> Path | None:

@@ -19,6 +19,7 @@ Size = int | tuple[int, int]
 """Height and width in pixels, or one number for both."""
 # Pillow refuses more.
 MAX_PIXELS = 178_956_970
+JPEG_END = b"\xff\xd9"
 CAPTION_HEIGHT, MIN_CAPTIONED_WIDTH = 15, 128
 
 
@@ -37,11 +38,18 @@ def decode_image(
     """Decode an image file's bytes. ``source`` says where they are from, for errors."""
     mode = cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR_RGB
     mode |= 0 if upright else cv2.IMREAD_IGNORE_ORIENTATION
+    file = io.BytesIO(encoded)  # type: ignore[arg-type]
     # OpenCV would make room for whatever size a header claims.
-    open_header(io.BytesIO(encoded), source)  # type: ignore[arg-type]
+    header = open_header(file, source)
+    # A download that was cut short can end in zeros, which would decode.
+    if header.format in ("JPEG", "MPO") and file.getvalue().rfind(JPEG_END, file.tell()) < 0:
+        raise _damaged(source)
     try:
-        image = cv2.imdecode(np.frombuffer(encoded, np.uint8), mode)
-    except cv2.error as error:
+        if header.format == "PPM":
+            # OpenCV takes no notice of the file's value for white. Pillow rescales to it.
+            header.save(file := io.BytesIO(), "PPM")
+        image = cv2.imdecode(np.frombuffer(file.getvalue(), np.uint8), mode)
+    except (cv2.error, OSError, ValueError) as error:
         raise _damaged(source) from error
     if image is None:
         raise _damaged(source)

@@ -54,8 +54,17 @@ def inspect_data(
     shared: list[list[str]] = []
     train: Any = data.split("train")
     trained: dict[str, int] = {}
+    scored: set[str] = set()
     for split in ("train", "val", "test"):
-        samples = data.split(split)
+        try:
+            samples = data.split(split)
+            scored.update(data.identities(split) if split != "train" else ())
+        except InputError as error:
+            # Training does not read the test split.
+            if split != "test":
+                raise
+            samples = None
+            unreadable.append(str(error))
         found[f"{split}_samples"] = len(samples or ())
         for index, marks in contents(samples, f"Reading {split}", limit) if samples else ():
             if isinstance(marks, InputError):
@@ -66,7 +75,6 @@ def inspect_data(
                 shared.append([train.name_of(twins[0]), samples.name_of(index)])
     counts = dict(zip(data.names, data.label_counts().tolist(), strict=True))
     ranked = sorted(counts, key=counts.__getitem__)
-    scored = {name for split in ("val", "test") for name in data.identities(split)}
     found |= {
         data.label_kind: len(counts),
         "balance": {

@@ -9,7 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.files import PathList, image_names, subfolders
+from lit_tasks.core.files import (
+    PathList,
+    broken_links,
+    image_names,
+    is_named_for,
+    own_images,
+    subfolders,
+)
 from lit_tasks.core.listings import Arrays, Stamps, cached_listing, stamp
 from lit_tasks.core.progress import tracked
 
@@ -40,6 +47,11 @@ def _list(folder: Path, stamps: Stamps) -> Arrays:
     found = {name: images for name, images in listed.items() if images}
     if not found:
         raise InputError(f"No images in {folder}. Expected files like {folder}/<name>/1.jpg.")
+    _check_are_no_splits(folder, found)
+    if loose := own_images(folder):
+        log.warning(f"Leaving out the images of {folder} that are in no folder: {some_of(loose)}.")
+    if broken := broken_links(folder):
+        log.warning(f"Leaving out the links in {folder} that lead nowhere: {some_of(broken)}.")
     if empty := [name for name in listed if name not in found]:
         log.warning(f"Leaving out the folders of {folder} that have no images: {some_of(empty)}.")
     paths = (f"{name}/{image}" for name, images in found.items() for image in images)
@@ -48,3 +60,15 @@ def _list(folder: Path, stamps: Stamps) -> Arrays:
         "labels": np.repeat(np.arange(len(found)), [len(images) for images in found.values()]),
         "names": PathList(folder, found).names,
     }
+
+
+def _check_are_no_splits(folder: Path, found: dict[str, list[str]]) -> None:
+    """``seg_train/<class>/`` and ``seg_test/<class>/`` would pass for two classes."""
+    nested = [Path(name) for name, images in found.items() if all("/" in one for one in images)]
+    train = [path for path in nested if is_named_for(path, "train")]
+    scored = [path for path in nested if is_named_for(path, "val") or is_named_for(path, "test")]
+    if train and scored:
+        raise InputError(
+            f"{folder} has {some_of(train + scored)}, which look like splits. "
+            "Rename them to train, val and test, or set data.root to one of them."
+        )

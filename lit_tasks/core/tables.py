@@ -27,10 +27,14 @@ def read_image_table(path: Path, example: str) -> ImageTable:
     Fields are parted by tabs, semicolons, bars, commas or spaces, and may be quoted. Titles above
     the header, comments and empty rows are skipped.
     """
-    above: list[str] = []
+    above: dict[int, str] = {}
     rows: dict[int, list[str]] = {}
     header: list[str] = []
     separators = SEPARATORS
+
+    def refusal(number: int, line: str) -> InputError:
+        return InputError(f"{path}, line {number}: expected a row like `{example}`: {line[:80]!r}.")
+
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         if not line.strip(f'{SEPARATORS}"'):
             continue
@@ -45,18 +49,28 @@ def read_image_table(path: Path, example: str) -> ImageTable:
         if fields:
             if not rows:
                 separators = separator + SEPARATORS
-                heads = (_fields(text.lower(), separator) for text in reversed(above))
+                heads = (_fields(text.lower(), separator) for text in reversed(above.values()))
                 header = next((head for head in heads if sum(map(bool, head)) > 1), [])
             rows[number] = fields
         elif rows or is_image_name(line.strip()):
-            raise InputError(
-                f"{path}, line {number}: expected a row like `{example}`: {line[:80]!r}."
-            )
+            raise refusal(number, line)
         else:
-            above.append(line)
+            above[number] = line
     if not rows:
         raise InputError(f"{path} names no image file. Expected rows like `{example}`.")
+    for number, line in above.items():
+        if _is_mistyped_row(_fields(line, separators[0]), list(rows.values())):
+            raise refusal(number, line)
     return ImageTable(header, rows)
+
+
+def _is_mistyped_row(fields: list[str], rows: list[list[str]]) -> bool:
+    """Unlike a title or a header, it has values that the rows below have too."""
+    # pandas numbers the columns that have no names.
+    if len(fields) != len(rows[0]) or fields == [str(place) for place in range(len(fields))]:
+        return False
+    places = [place for place, field in enumerate(rows[0]) if field and not is_image_name(field)]
+    return bool(places) and all(any(r[p : p + 1] == [fields[p]] for r in rows) for p in places)
 
 
 def _fields(line: str, separator: str) -> list[str]:

@@ -1,14 +1,17 @@
 """Telling from a folder which format its sequences have, and splitting their subjects."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.files import files_in, image_names, read_json
+from lit_tasks.core.files import files_in, read_json
 from lit_tasks.gait.formats.pickles import open_pickles
 from lit_tasks.gait.formats.silhouettes import Conversion, read_silhouettes
 from lit_tasks.gait.formats.store import is_store, open_store
-from lit_tasks.gait.formats.tree import Sequences, sequence_folders
+from lit_tasks.gait.formats.tree import Sequences, has_frames, sequence_folders
+
+log = logging.getLogger(__name__)
 
 
 def open_sequences(
@@ -19,14 +22,7 @@ def open_sequences(
         raise InputError(f"There is no folder {root}. Check the path.")
     if is_store(root):
         return open_store(root, size, remove_specks)
-    first = next(
-        (
-            folder
-            for folder in sequence_folders(root)
-            if files_in(folder, "*.pkl") or image_names(folder)
-        ),
-        None,
-    )
+    first = next(filter(has_frames, sequence_folders(root)), None)
     if first and files_in(first, "*.pkl") and not remove_specks:
         return open_pickles(root, size, modality)
     return read_silhouettes(root, Conversion(size, True, modality, remove_specks))
@@ -59,6 +55,8 @@ class Partition:
             )
         if both := set(train) & set(scored):
             raise InputError(f"{path} has {some_of(sorted(both))} in both sets. Keep each in one.")
+        if unused := sorted(set(everyone) - {*train, *scored}):
+            log.warning(f"Leaving out the subjects that {path} does not name: {some_of(unused)}.")
         return Partition(train, scored, document.get("PROBE_SET"))
 
     @staticmethod

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import PathList, files_in, is_image_name, subfolders
+from lit_tasks.core.files import PathList, files_in, image_names, own_images, subfolders
 from lit_tasks.core.predictor import Input, Predictor, Results, identity_of
 from lit_tasks.gait.distances import distance_rows
 from lit_tasks.gait.formats.pickles import pickle_in, read_frames
@@ -54,13 +54,15 @@ class GaitPredictor(Predictor[GaitRecognition]):
         return PathList(path, (one.relative_to(path).as_posix() for one in found))
 
     def _sequences_in(self, folder: Path) -> list[Path]:
-        """The innermost folders that hold frames. A stray picture higher up is no sequence."""
+        """The folders that hold frames. Stray pictures above or below them are no sequence."""
         below = [one for subfolder in subfolders(folder) for one in self._sequences_in(subfolder)]
         pickles = files_in(folder, "*.pkl")
-        if self.conversion.modality is None and (len(pickles) > 1 or below):
+        if self.conversion.modality is None and (len(pickles) > 1 or (pickles and below)):
             return [*pickles, *below]
-        has_frames = pickles or any(is_image_name(path.name) for path in files_in(folder, "*"))
-        return below or ([folder] if has_frames else [])
+        own = len(own_images(folder))
+        if own and below and own > len(image_names(folder)) - own > 0:
+            return [folder]
+        return below or ([folder] if pickles or own else [])
 
     def read(self, path: Path) -> Tensor:
         conversion = self.conversion

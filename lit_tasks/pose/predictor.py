@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import PathList, picture_folder, read_bytes, replacing
+from lit_tasks.core.files import PathList, image_names, picture_folder, read_bytes, replacing
 from lit_tasks.core.images import (
     channels_first,
     decode_image,
@@ -75,6 +75,8 @@ class PosePredictor(Predictor[PoseEstimation]):
 
     def start(self, inputs: PathList, output: Path) -> None:
         self._overlay_folder = picture_folder(output / "overlays") if self.overlays else output
+        if self.overlays and image_names(self._overlay_folder):
+            raise InputError(f"{self._overlay_folder} has images of yours. Use another --output.")
 
     def read(self, path: Path) -> tuple[np.ndarray, PhotoBoxes | None]:
         data, boxes = read_bytes(path), self._listed[path] if self.boxes else None

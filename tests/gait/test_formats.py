@@ -8,6 +8,7 @@ import pytest
 
 from lit_tasks.cli import main
 from lit_tasks.core import InputError
+from lit_tasks.core.images import read_image, write_image
 from lit_tasks.gait import GaitDataModule, pack_silhouettes
 from lit_tasks.gait.formats import pickles, silhouettes
 from lit_tasks.gait.layout import open_sequences
@@ -155,13 +156,43 @@ def test_unpadded_frame_numbers_keep_their_order(tiny, aligned):
     assert_same(content("raw"), dict(list(aligned.items())[:1]))
 
 
-def test_a_partition_splits_the_subjects(tiny):
+def rewritten(root, change):
+    for path in shutil.copytree(root, Path("raw")).rglob("*.png"):
+        write_image(path, change(read_image(path)))
+    return "raw"
+
+
+def test_masks_in_one_colour_give_the_same_frames(tiny):
+    red = content(rewritten(tiny["gait"], lambda mask: (mask > 127) * np.uint8([128, 0, 0])))
+    shutil.rmtree("raw")
+    assert_same(red, content(rewritten(tiny["gait"], lambda mask: (mask > 127) * np.uint8(255))))
+
+
+def test_figures_on_white_are_refused(tiny):
+    with pytest.raises(InputError, match="white background"):
+        content(rewritten(tiny["gait"], np.invert))
+
+
+def test_frames_at_another_depth_are_named_and_join_no_sequence(tiny, aligned, caplog):
+    root = shutil.copytree(tiny["gait"], Path("sets/train"))
+    frame = min(root.rglob("*.png"))
+    for folder in (frame.parent / "thumbs", root / "001/walk"):
+        write_image(folder / "1.png", read_image(frame))
+    assert_same(content(root), aligned)
+    assert "001/walk" in caplog.text
+    shutil.rmtree(root / "001/walk")
+    with pytest.raises(InputError, match="too deep"):
+        content("sets")
+
+
+def test_a_partition_splits_the_subjects(tiny, caplog):
     def split(**document):
         Path("split.json").write_text(json.dumps(document))
         return GaitDataModule(tiny["gait"], partition="split.json")
 
     data = split(TRAIN_SET=["009", "002", "777"], TEST_SET=["001", "005"])
     assert data.names == ["002", "009"]
+    assert "does not name: 003, 004" in caplog.text
     assert set(data.split("val").trial.keys[:, 0]) == {"001", "005"}
     with pytest.raises(InputError, match="002 in both"):
         split(TRAIN_SET=["001", "002"], TEST_SET=["002"]).setup("fit")

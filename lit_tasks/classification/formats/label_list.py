@@ -13,29 +13,28 @@ from lit_tasks.core.tables import ImageTable, read_image_table
 LABEL_HEADS = ("label", "labels", "class", "class_name", "category", "target")
 SPLIT_HEADS = ("split", "set", "subset")
 SPLIT_OF = {word: split for split, words in SPLIT_NAMES.items() for word in words}
-SPLIT_OF |= {"training": "train", "testing": "test"}
+EXAMPLE = "photos/1.jpg,cat"
 
 
 def read_label_list(path: Path, split: str, label_column: str | None) -> dict[str, Source]:
     """The file's samples by split. Without a column of splits, they are all ``split``'s."""
-    table = read_image_table(path, "photos/1.jpg,cat")
+    table = read_image_table(path, EXAMPLE)
     first = next(iter(table.rows.values()))
-    image_at = next(place for place, field in enumerate(first) if is_image_name(field))
-    split_at = _split_column(table, image_at)
-    label_at = _label_column(table, path, label_column, {image_at, split_at})
+    image_at, split_at, label_at = _columns(table, path, label_column)
     folder = _image_folder(path, first[image_at].replace("\\", "/"))
     found: dict[str, tuple[str, str]] = {}
-    # Single letters aside, labels that differ only in case are more likely one than two.
+    # Single letters aside, labels that differ only in case or in a .0 are more likely one than two.
     spellings: dict[str, str] = {}
     for number, row in table.rows.items():
         where, fields = f"{path}, line {number}", row + [""] * len(first)
         name, label = fields[image_at].replace("\\", "/"), fields[label_at]
         own = split if split_at is None else SPLIT_OF.get(fields[split_at].lower())
-        if not label:
+        if label in ("", "NaN"):
             raise InputError(f"{where}: {name} has no label. Give each image one label.")
         label = unicodedata.normalize("NFC", label)
-        spelt = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)
-        if len(label) > 1 and label != spelt:
+        plain = unicodedata.normalize("NFKC", label).casefold().removesuffix(".0")
+        spelt = spellings.setdefault(plain, label)
+        if max(len(label), len(spelt)) > 1 and label != spelt:
             raise InputError(
                 f"{where}: is {label!r} the {spelt!r} above? Spell them alike, or apart."
             )
@@ -55,6 +54,24 @@ def read_label_list(path: Path, split: str, label_column: str | None) -> dict[st
         )
         for split in splits
     }
+
+
+def has_labels(path: Path, label_column: str | None) -> bool:
+    """Competitions ship their test list without."""
+    try:
+        table = read_image_table(path, EXAMPLE)
+        *_, label_at = _columns(table, path, label_column)
+    except InputError:
+        return False
+    return any(any(row[label_at : label_at + 1]) for row in table.rows.values())
+
+
+def _columns(table: ImageTable, path: Path, wanted: str | None) -> tuple[int, int | None, int]:
+    """The places of the image, of the split if there is one, and of the label."""
+    first = next(iter(table.rows.values()))
+    image_at = next(place for place, field in enumerate(first) if is_image_name(field))
+    split_at = _split_column(table, image_at)
+    return image_at, split_at, _label_column(table, path, wanted, {image_at, split_at})
 
 
 def _source(folder: Path, labels: dict[str, str]) -> Source:

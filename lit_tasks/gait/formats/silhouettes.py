@@ -7,7 +7,7 @@ import numpy as np
 
 from lit_tasks.core.cache import cache_root, digest, node_lock
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import image_names
+from lit_tasks.core.files import image_names, own_images
 from lit_tasks.core.images import read_image
 from lit_tasks.core.progress import tracked
 from lit_tasks.gait.alignment import align_silhouette, centred, without_specks
@@ -16,7 +16,8 @@ from lit_tasks.gait.formats.store import StoredSequences, open_store, write_stor
 from lit_tasks.gait.formats.tree import check_length, sequence_folders
 
 # The version rises whenever the alignment changes.
-CACHE_NAME = "silhouettes-2"
+CACHE_NAME = "silhouettes-3"
+NEARLY_WHITE = 240
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,13 @@ class Conversion:
         return folders, [self._stamp(folder) for folder in tracked(folders, "Listing")]
 
     def frames_of(self, folder: Path) -> np.ndarray:
-        frames = [self._square(f, path) for path in self._files(folder) for f in _read_masks(path)]
+        frames, on_white = [], True
+        for path in self._files(folder):
+            for mask in _read_masks(path):
+                on_white = on_white and mask[[0, 0, -1, -1], [0, -1, 0, -1]].min() > NEARLY_WHITE
+                frames.append(self._square(mask, path))
+        if frames and on_white:
+            raise InputError(f"{folder} has a white background. Make the figures white on black.")
         return np.array([frame for frame in frames if frame is not None], np.uint8)
 
     def _square(self, frame: np.ndarray, path: Path) -> np.ndarray | None:
@@ -57,8 +64,13 @@ class Conversion:
             return [folder]
         if pickled := pickle_in(folder, self.modality):
             return [pickled]
+        paths = [folder / name for name in own_images(folder)]
+        if not paths and (deeper := image_names(folder)):
+            raise InputError(
+                f"{folder / deeper[0]} lies too deep. Set the root so that frames are in "
+                "<subject>/<type>/<view>/."
+            )
         # Some data sets keep each sequence's mean image, or an animation, among its frames.
-        paths = [folder / name for name in image_names(folder)]
         paths = [p for p in paths if p.name.lower() != "gei.png" and p.suffix.lower() != ".gif"]
         check_length(len(paths), folder)
         return paths
@@ -77,7 +89,11 @@ def _read_masks(path: Path) -> np.ndarray:
     if path.suffix.lower() == ".pkl":
         return read_frames(path)
     frame = read_image(path, grey=True)[None, ..., 0]
-    return frame * 255 if frame.max() == 1 else frame
+    # Segmenters write a figure as 1, or in any one colour.
+    top = frame.max()
+    if 0 < top < 255 and not (frame % top).any():
+        return frame // top * np.uint8(255)
+    return frame
 
 
 def read_silhouettes(root: Path, conversion: Conversion) -> StoredSequences:

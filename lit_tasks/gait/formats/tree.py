@@ -1,14 +1,17 @@
 """What the gait formats share: sequences named by subject, type and view."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
-from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import subfolders
+from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.files import files_in, own_images, subfolders
 from lit_tasks.core.listings import Stamps, stamp
+
+log = logging.getLogger(__name__)
 
 MAX_FRAMES = 100_000
 
@@ -42,9 +45,19 @@ class Sequences(Protocol):
 def sequence_folders(root: Path, stamps: Stamps | None = None) -> Iterator[Path]:
     """Each ``root/<subject>/<type>/<view>``, in natural order."""
     stamps = {} if stamps is None else stamps
+    shallow: list[Path] = []
     for subject in subfolders(stamp(root, stamps)):
-        for kind in subfolders(stamp(subject, stamps)):
-            yield from (stamp(view, stamps) for view in subfolders(stamp(kind, stamps)))
+        for kind in subfolders(stamp(subject, stamps)) or [subject]:
+            views = subfolders(stamp(kind, stamps))
+            yield from (stamp(view, stamps) for view in views)
+            if not views and has_frames(kind):
+                shallow.append(kind)
+    if shallow:
+        log.warning(f"Leaving out frames outside <subject>/<type>/<view>/: {some_of(shallow, 3)}.")
+
+
+def has_frames(folder: Path) -> bool:
+    return bool(files_in(folder, "*.pkl") or own_images(folder))
 
 
 def map_frames(path: Path, shape: tuple[int, ...], offset: int = 0) -> np.ndarray:

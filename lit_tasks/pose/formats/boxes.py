@@ -50,7 +50,8 @@ class BoxFile:
             for image in () if self.detected else document["images"]:
                 size = image.get("height"), image.get("width")
                 self._add_photo(image["id"], image["file_name"]).size = size if all(size) else None
-            for box in _posed(document if self.detected else document["annotations"], categories):
+            boxes = document if self.detected else document["annotations"]
+            for box in (posed := _posed(boxes, categories)):
                 key = box["image_id"] if "image_id" in box else box["file_name"]
                 photo = self._by_id.get(key) or self._add_photo(key, box.get("file_name"))
                 left, top, width, height = map(float, _box_of(box))
@@ -64,6 +65,8 @@ class BoxFile:
                 f"{path} is no COCO annotation file, and no list of boxes that each have bbox and "
                 f"image_id or file_name: {error!r}. Export it in COCO's format."
             ) from error
+        if boxes and not posed:
+            raise InputError(f"{path} has no box of category {some_of(categories)}. Use others.")
 
     def _add_photo(self, image_id: Any, name: str | None) -> PhotoBoxes:
         self._by_id[image_id] = photo = PhotoBoxes(image_id)
@@ -97,17 +100,22 @@ class BoxFile:
 
 
 def _posed(boxes: list[dict[str, Any]], categories: Collection[Any]) -> list[dict[str, Any]]:
-    """Those that validation would score."""
+    """All but crowds, of the categories that have keypoints, or else of those trained on."""
     single = [box for box in boxes if not box.get("iscrowd")]
-    if labelled := [box for box in single if any((box.get("keypoints") or [])[2::3])]:
-        return labelled
+    if labelled := {box.get("category_id") for box in single if _has_points(box)}:
+        located = (box for box in single if box.get("bbox") or _has_points(box))
+        return [box for box in located if box.get("category_id") in labelled]
     several = len({box.get("category_id") for box in single}) > 1
     return [box for box in single if not several or box.get("category_id") in categories]
 
 
+def _has_points(annotation: dict[str, Any]) -> bool:
+    return any((annotation.get("keypoints") or [])[2::3])
+
+
 def _box_of(annotation: dict[str, Any]) -> Any:
     box = annotation.get("bbox") or [0] * 4
-    if min(box[2:]) > 0 or not any((annotation.get("keypoints") or [])[2::3]):
+    if min(box[2:]) > 0 or not _has_points(annotation):
         return annotation["bbox"]
     points = np.array(annotation["keypoints"], float).reshape(-1, 3)
     return hulls(points[:, :2], points[:, 2] > 0)
