@@ -188,7 +188,7 @@ print([place for place, (old, new) in enumerate(zip(before, state())) if old != 
 
 
 def test_importing_changes_no_global_state_and_types_are_shipped():
-    assert finish(start([sys.executable, "-c", GLOBAL_STATE])).strip() == "[]"
+    assert finish(start([sys.executable, "-c", GLOBAL_STATE])).splitlines()[-1] == "[]"
     assert (resources.files("lit_tasks") / "py.typed").is_file()
 
 

@@ -16,6 +16,7 @@ from lit_tasks.core.files import (
     SPLIT_NAMES,
     PathList,
     files_in,
+    own_images,
     split_folder,
     subfolders,
 )
@@ -59,7 +60,8 @@ def open_sources(root: Path, label_column: str | None) -> dict[str, Source]:
 
 def _is_a_class(folder: Path, splits: set[Path]) -> bool:
     """As in bus/, car/ and train/."""
-    return not subfolders(folder) and bool(set(subfolders(folder.parent)) - splits)
+    others = (one for one in subfolders(folder.parent) if one not in splits)
+    return not subfolders(folder) and any(map(own_images, others))
 
 
 def _from_folders(folders: dict[str, Path], names: list[str]) -> dict[str, Source]:

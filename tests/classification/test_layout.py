@@ -38,6 +38,12 @@ def test_a_train_can_be_a_class(caplog):
     assert not caplog.text
 
 
+def test_splits_without_labels_are_no_classes():
+    Path("data/runs").mkdir(parents=True)
+    with pytest.raises(InputError, match="Expected files like"):
+        sizes(opened("train", "test"))
+
+
 def test_a_validation_list_serves_beside_class_folders():
     data = opened("train/a", "train/b", "val", val="1.png,b\n2.png,b\n")
     assert (sizes(data), data.split("val").labels.tolist()) == ([4, 2, 0], [1, 1])
