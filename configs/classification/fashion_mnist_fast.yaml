@@ -26,5 +26,5 @@ data:
     augmentations:
       - class_path: lit_tasks.core.RandomFlip
 trainer:
-  max_steps: 950
-  val_check_interval: 950
+  max_steps: 850
+  val_check_interval: 850
