@@ -88,4 +88,6 @@ if __name__ == "__main__":
         check_equal_training(classes, margin(), rate, sub_centres=1 + classes % 2)
     check_equal_training(2, Margin(), 1, sub_centres=1)
     check_overflow_is_shared()
+    # A gloo thread that outlives the interpreter aborts the process.
+    dist.destroy_process_group()
     print("checked")
