@@ -147,3 +147,26 @@ def test_a_users_metric_is_scored_with_an_idle_rank(new_run):
     alone = run.metrics
     finish(run.start("--trainer.devices=2", subcommand="test"))
     assert run.metrics["test/auroc"] == alone["val/auroc"]
+
+
+WATCH_THE_EXIT = """
+import atexit, sys
+import torch.distributed as dist
+from lit_tasks.cli import main
+
+atexit.register(lambda: print(f"group at exit: {dist.is_initialized()}"))
+main(sys.argv[1:])
+"""
+
+
+@pytest.mark.parametrize("subcommand", ["validate", "predict"])
+def test_no_process_group_outlives_the_command(subcommand, new_run, tmp_path):
+    """One that does aborts a finished run now and then."""
+    run, program = new_run("classification").fit(), tmp_path / "program.py"
+    program.write_text(WATCH_THE_EXIT)
+    if subcommand == "predict":
+        files = f"--ckpt_path={run.path()}", f"--input={run.root}", "--output=out"
+        args = ["predict", *files, "--accelerator=cpu", "--devices=2"]
+    else:
+        args = run.command("--trainer.devices=2", subcommand=subcommand)
+    assert finish(start([sys.executable, program, *args])).count("group at exit: False") == 2

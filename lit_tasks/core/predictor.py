@@ -18,6 +18,7 @@ from lit_tasks.core.files import PathList, image_names, replacing
 from lit_tasks.core.folding import folded
 from lit_tasks.core.module import TaskModule
 from lit_tasks.core.progress import in_parallel
+from lit_tasks.core.ranks import leave_group_at_exit
 from lit_tasks.core.tables import FORMULA, write_csv
 
 log = logging.getLogger(__name__)
@@ -136,6 +137,7 @@ class Predictor(Generic[Module]):
     def run(self, input: Path, output: Path, fabric: Fabric, batch_size: int | None) -> Predicted:
         """Each rank streams its share of the inputs to files, which the first then joins."""
         inputs = self.listed(input)
+        leave_group_at_exit()
         fabric.launch()
         self.module.to(fabric.device)
         parts = [_Part(output / f".part-{rank}") for rank in range(fabric.world_size)]

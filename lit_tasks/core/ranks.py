@@ -1,4 +1,6 @@
-"""Batches that span the ranks."""
+"""What the ranks do together: gather a batch, and part at the end."""
+
+import atexit
 
 import torch
 import torch.distributed as dist
@@ -14,3 +16,14 @@ def gather_rows(rows: Tensor) -> Tensor:
     dist.all_gather(parts, rows.detach().contiguous())
     parts[dist.get_rank()] = rows
     return torch.cat(parts)
+
+
+def leave_group_at_exit() -> None:
+    """Lightning does so for NCCL alone; a gloo thread that outlives Python aborts the process."""
+    atexit.unregister(_leave_group)
+    atexit.register(_leave_group)
+
+
+def _leave_group() -> None:
+    if dist.is_available() and dist.is_initialized():
+        dist.destroy_process_group()

@@ -19,6 +19,7 @@ from lit_tasks.core.files import replacing, typed_path
 from lit_tasks.core.hardware import device_type, keep_freed_memory
 from lit_tasks.core.inspection import contents
 from lit_tasks.core.module import COUNT_ARGUMENTS, SMALLEST_COUNT, TaskModule
+from lit_tasks.core.ranks import leave_group_at_exit
 from lit_tasks.core.resuming import plan_start
 from lit_tasks.core.run_folder import RunFolder
 from lit_tasks.core.trainer_settings import trainer_changes
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 def run(args: list[str]) -> None:
     """Run ``fit``, ``validate`` or ``test``."""
+    leave_group_at_exit()
     TaskCLI(
         TaskModule,
         TaskDataModule,
