@@ -10,6 +10,9 @@ import torch
 
 from tests.support import TINY_DEMOS, Run
 
+# The warning filters in pyproject.toml have imported torch before this file.
+torch.set_num_threads(1)
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
