@@ -15,6 +15,7 @@ from torch import nn
 
 from lit_tasks.classification import demo as classification_demo
 from lit_tasks.cli import main
+from lit_tasks.core import TaskDataModule
 from lit_tasks.face import demo as face_demo
 from lit_tasks.gait import demo as gait_demo
 from lit_tasks.pose import demo as pose_demo
@@ -192,3 +193,20 @@ class RecordRanks(Callback):
         parameters = {name: p.detach() for name, p in module.named_parameters()}
         record = {"labels": self.labels, "rates": self.rates, "parameters": parameters}
         torch.save(record, Path(trainer.default_root_dir) / f"rank{trainer.global_rank}.pt")
+
+
+class ScoredSamples:
+    """Watches which samples the latest validation was given."""
+
+    def __init__(self, monkeypatch):
+        make_loader = TaskDataModule.val_dataloader
+
+        def watched(data):
+            self.samples = data.split("val")
+            return make_loader(data)
+
+        monkeypatch.setattr(TaskDataModule, "val_dataloader", watched)
+
+    def names(self, root):
+        names = map(self.samples.name_of, range(len(self.samples)))
+        return [name.removeprefix(f"{root}/") for name in names]

@@ -228,7 +228,7 @@ def test_published_pose_weights_need_no_data(tiny):
 @pytest.mark.parametrize("task", TASKS)
 def test_checkpoints_of_the_first_release_predict(task, tiny):
     inputs = inputs_of(Run(task, tiny[task], None))
-    module = inference.load(REPO / f"tests/core/released/format1-{task}.ckpt")
+    module = inference.load(REPO / f"tests/released/checkpoints/format1-{task}.ckpt")
     # These were trained with a plain loader, of which that release recorded nothing.
     with pytest.raises(InputError, match="do not record"):
         inference.predict(module, inputs, "out")

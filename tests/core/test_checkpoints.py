@@ -18,7 +18,7 @@ from lit_tasks.core import Cosine, InputError, Rebuildable
 from lit_tasks.face import FaceRecognition
 from lit_tasks.gait import GaitRecognition
 from lit_tasks.pose import PoseEstimation
-from tests.support import OwnNet, assert_identical, refusal, stock_trainer
+from tests.support import REPO, OwnNet, assert_identical, refusal, stock_trainer
 
 MODULES = {
     "classification": ImageClassification,
@@ -58,7 +58,7 @@ def test_a_checkpoint_of_the_command_describes_itself(task, new_run):
 @pytest.mark.parametrize("task", MODULES)
 def test_a_released_format_still_opens_and_gives_its_outputs(task):
     # Tiny nets after three steps on these pixels, saved by the release of that format.
-    released = Path(__file__).parent / "released"
+    released = REPO / "tests/released/checkpoints"
     pixels = (torch.arange(2 * 3 * 32 * 32) * 7 % 251).view(2, 3, 32, 32).byte()
     module = MODULES[task].load_from_checkpoint(released / f"format1-{task}.ckpt").eval()
     expected = torch.load(released / "format1-outputs.pt")[task]
