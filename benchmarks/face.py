@@ -25,12 +25,14 @@ def _time_steps(meter, loss_of, optimizer, classes, batch):
 
 
 def our_head(classes, rate, batch, meter):
-    """With the optimiser that ``FaceRecognition`` makes."""
+    """With the optimiser that ``FaceRecognition`` makes, and the command's reuse of memory."""
     import torch
 
-    from lit_tasks.core.optimizers import fuse
+    from lit_tasks.core.optim.optimizers import fuse
     from lit_tasks.face import FaceRecognition, Margin
+    from lit_tasks.runs.hardware import keep_freed_memory
 
+    keep_freed_memory()
     meter.start()
     module = FaceRecognition(
         torch.nn.Identity(),
@@ -60,8 +62,8 @@ def write_large_pack(scratch):
     """Five million copies of one tiny image, and our index of them."""
     import numpy as np
 
-    from lit_tasks.core.images import encode_image
-    from lit_tasks.face.layout import open_identities
+    from lit_tasks.core.io.images import encode_image
+    from lit_tasks.face.formats.layout import open_identities
 
     count, image = 5_000_000, encode_image(np.zeros((1, 1, 3), np.uint8), ".png")
     words = np.zeros((count, 8 + -(-len(image) // 4)), np.uint32)

@@ -22,14 +22,16 @@ def our_scoring(meter):
     import torch
 
     from lit_tasks.gait import GaitRetrieval
-    from lit_tasks.gait.protocols import arrange, read_protocol
+    from lit_tasks.gait.evaluation.protocols import arrange, read_protocol
 
     embeddings, labels = _scored_set()
     keys = np.array([(str(label), "walk", str(n)) for n, label in enumerate(labels.tolist())])
 
     def score():
-        trial, _ = arrange(read_protocol("gait3d"), keys, list(map("-".join, keys[:PROBES])))
-        metric = GaitRetrieval(trial)
+        probe_gallery, _ = arrange(
+            read_protocol("gait3d"), keys, list(map("-".join, keys[:PROBES]))
+        )
+        metric = GaitRetrieval(probe_gallery)
         metric.update(
             *(x.to(peers.device()) for x in (embeddings, labels, torch.arange(len(labels))))
         )
@@ -84,7 +86,7 @@ def write_large_tree(scratch):
     """128,000 tiny pickles, and our index of them."""
     import numpy as np
 
-    from lit_tasks.gait.layout import open_sequences
+    from lit_tasks.gait.formats.layout import open_sequences
 
     frames = pickle.dumps(np.full((1, 8, 8), 255, np.uint8))
     for number in range(128_000):

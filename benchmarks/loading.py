@@ -27,8 +27,8 @@ def ours(config, root, settings, meter):
 
     import yaml
 
-    from lit_tasks.cli import SHIPPED_ROOT
-    from lit_tasks.core.hardware import keep_freed_memory
+    from lit_tasks.cli.dispatch import SHIPPED_ROOT
+    from lit_tasks.runs.hardware import keep_freed_memory
 
     # As the command does.
     keep_freed_memory()
@@ -44,7 +44,7 @@ def decoding(folder, meter):
     """Reading and decoding the same JPEG files with OpenCV, and nothing else."""
     import cv2
 
-    from lit_tasks.core.hardware import keep_freed_memory
+    from lit_tasks.runs.hardware import keep_freed_memory
 
     keep_freed_memory()
     paths = list(map(str, (meter.scratch / folder).rglob("*.jpg"))) * 3

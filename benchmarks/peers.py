@@ -35,7 +35,7 @@ def half_type():
     """That of our side, or None where it runs in fp32."""
     import torch
 
-    from lit_tasks.core.hardware import fastest_precision
+    from lit_tasks.runs.hardware import fastest_precision
 
     precision = fastest_precision(device())
     return {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(precision)

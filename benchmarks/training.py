@@ -41,7 +41,6 @@ def ours(config, root, batch, args, meter):
     from lightning import Callback
 
     from lit_tasks.cli import main
-    from lit_tasks.core import task_cli  # noqa: F401
 
     class Keeper(Callback):
         def on_train_batch_start(self, trainer, module, batch, batch_idx):

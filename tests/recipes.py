@@ -8,7 +8,7 @@ import yaml
 from jsonargparse import ArgumentParser
 
 from lit_tasks.core import TaskModule
-from lit_tasks.core.schedules import Timeline
+from lit_tasks.core.optim.schedules import Timeline
 from tests.support import REPO
 
 
@@ -22,10 +22,11 @@ def read_recipe(task, name, samples, **counts):
     parser.add_subclass_arguments(TaskModule, "model", fail_untyped=False)
     with torch.device("meta"):
         module = parser.instantiate_classes(parser.parse_object({"model": config["model"]})).model
+    settings = module._optimization
     batch, trainer = config["data"]["init_args"]["batch_size"], config["trainer"]
-    epoch, ratio = samples // batch, batch / (module.reference_batch_size or batch)
+    epoch, ratio = samples // batch, batch / (settings.reference_batch_size or batch)
     steps = min(trainer.get("max_steps", math.inf), trainer.get("max_epochs", math.inf) * epoch)
-    factor = module.schedule.over(Timeline(steps, epoch, 1 / ratio))
+    factor = settings.schedule.over(Timeline(steps, epoch, 1 / ratio))
     return SimpleNamespace(
         config=config,
         module=module,
@@ -33,7 +34,7 @@ def read_recipe(task, name, samples, **counts):
         epoch=epoch,
         steps=steps,
         lr=lambda step: module.lr * ratio * factor(step),
-        optimizer=module.config["init_args"]["optimizer"],
+        optimizer=module.init_args["optimizer"],
     )
 
 

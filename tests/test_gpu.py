@@ -19,7 +19,7 @@ class ForbidSyncs(Callback):
         if trainer.global_step >= 2:
             torch.cuda.set_sync_debug_mode("error")
             labels = batch[1] if batch[1].ndim != 2 else batch[1].argmax(1)
-            trainer.datamodule.augmented((batch[0], labels))
+            trainer.datamodule.augment_batch((batch[0], labels))
 
     def on_train_batch_end(self, *_):
         torch.cuda.set_sync_debug_mode("default")

@@ -17,14 +17,15 @@ from torchvision import models
 
 from lit_tasks import gait, inference
 from lit_tasks.cli import main
-from lit_tasks.core import InputError, RunError, exporting
-from lit_tasks.core.folding import folded
-from lit_tasks.core.images import read_image, write_image
-from lit_tasks.core.layers import batch_norms
+from lit_tasks.core import InputError, RunError
+from lit_tasks.core.io.images import read_image, write_image
+from lit_tasks.core.nn.folding import folded
+from lit_tasks.core.nn.layers import batch_norms
 from lit_tasks.face import align_face
 from lit_tasks.face.alignment import TEMPLATE
 from lit_tasks.face.pairs import draw_pairs
 from lit_tasks.face.protocols import Pairs
+from lit_tasks.inference import exporting
 from lit_tasks.pose import TransPoseR, detector
 from tests.support import HEADLINES, LIT_TASKS, REPO, TASKS, Run, finish, refusal, start
 
@@ -168,7 +169,7 @@ def test_onnx_needs_only_its_metadata_to_match_torch(task, runs):
 
 def test_an_onnx_model_that_differs_is_not_written(runs, monkeypatch):
     module = inference.load(runs["face"].path())
-    monkeypatch.setattr(type(module), "forward", lambda self, x: self.net(self.net_input(x)) + 1)
+    monkeypatch.setattr(type(module), "forward", lambda self, x: self.net(self.normalize(x)) + 1)
     with pytest.raises(RunError, match="differs"):
         exporting.write_onnx(module, Path("model.onnx"))
     assert not Path("model.onnx").exists()

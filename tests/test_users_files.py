@@ -19,8 +19,10 @@ from PIL import ExifTags, Image
 from lit_tasks.classification import ClassificationDataModule
 from lit_tasks.classification.formats.idx import read_idx
 from lit_tasks.cli import main
-from lit_tasks.core import InputError, loaders, pickles
-from lit_tasks.core.images import decode_image, encode_image, read_image, write_image
+from lit_tasks.core import InputError
+from lit_tasks.core.data import loaders
+from lit_tasks.core.io import pickles
+from lit_tasks.core.io.images import decode_image, encode_image, read_image, write_image
 from lit_tasks.face.formats.landmarks import read_landmarks
 from lit_tasks.gait.formats import tree
 from lit_tasks.gait.formats.pickles import read_frames
@@ -329,8 +331,8 @@ import resource, sys
 from pathlib import Path
 from lit_tasks.classification.formats.idx import read_idx
 from lit_tasks.core import InputError
-from lit_tasks.core.images import read_image
-from lit_tasks.face.layout import open_identities
+from lit_tasks.core.io.images import read_image
+from lit_tasks.face.formats.layout import open_identities
 from lit_tasks.gait.formats.pickles import read_frames
 used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 2**28,) * 2)

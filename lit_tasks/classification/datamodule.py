@@ -2,27 +2,37 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import nn
 
 from lit_tasks.classification import demo
-from lit_tasks.classification.formats.torch_dataset import DatasetFactory, read_dataset
-from lit_tasks.classification.layout import held_out, open_sources
-from lit_tasks.classification.samples import ClassSamples, ResidentSamples, Source
+from lit_tasks.classification.formats.idx import ArrayImages
+from lit_tasks.classification.formats.layout import held_out, open_sources, with_names
+from lit_tasks.classification.formats.torch_dataset import (
+    DatasetFactory,
+    is_repeatable,
+    read_dataset,
+)
+from lit_tasks.classification.preprocessing import Preprocessing
+from lit_tasks.classification.resize_cache import cache_resized
+from lit_tasks.classification.samples import ClassSamples, ResidentSamples
 from lit_tasks.classification.sampling import BalancedSampler
 from lit_tasks.classification.transforms import mix
-from lit_tasks.core.cache import digest
-from lit_tasks.core.datamodule import TaskDataModule
+from lit_tasks.core.data.index import LabelledImages
+from lit_tasks.core.data.samplers import TrainSampler
+from lit_tasks.core.data.samples import ImageBatch
+from lit_tasks.core.datamodule import NO_DATA, TaskDataModule
 from lit_tasks.core.errors import InputError, check_fractions
-from lit_tasks.core.files import typed_path
-from lit_tasks.core.images import Size, height_and_width
-from lit_tasks.core.sampling import Samples, TrainSampler
+from lit_tasks.core.io.cache import digest
+from lit_tasks.core.io.images import Size, height_and_width
+from lit_tasks.core.io.paths import typed_path
+from lit_tasks.core.io.pictures import displayable, write_grid
 
 PHOTO_SIZE = 224
 
@@ -60,8 +70,7 @@ class ClassificationDataModule(TaskDataModule):
             if it takes at most so many megabytes.
     """
 
-    demo_name = demo.NAME
-    write_demo = staticmethod(demo.write_demo)
+    demo = demo
 
     def __init__(
         self,
@@ -98,7 +107,6 @@ class ClassificationDataModule(TaskDataModule):
         self.sample_augmentations, self.mixup, self.cutmix = sample_augmentations, mixup, cutmix
         self.train_sizes = [height_and_width(size) for size in train_sizes]
         self.cache_side, self.resident_mb = cache_side, resident_mb
-        self._photo_size: Size = PHOTO_SIZE
 
     @property
     def num_classes(self) -> int:
@@ -110,19 +118,14 @@ class ClassificationDataModule(TaskDataModule):
 
     @property
     def fingerprint(self) -> str:
-        return digest(self._sources["train"].identity, self._sources["train"].labels)
+        return digest(self._sources["train"].images.identity, self._sources["train"].labels)
 
     @property
-    def preprocessing(self) -> dict[str, Any]:
-        images = self._sources["train"].images
-        if callable(images):
-            return self._preprocessing(self._photo_size, 3)
-        return self._preprocessing(images.shape[1:3], images.shape[3])
-
-    def assumed(self, count: int) -> tuple[None, dict[str, Any]]:
-        return None, self._preprocessing(self._photo_size, 3)
-
-    def _preprocessing(self, size: Any, channels: int) -> dict[str, Any]:
+    def preprocessing(self) -> Preprocessing:
+        size, channels = self._trained_on.preprocessing.get("size", PHOTO_SIZE), 3
+        images = None if self.root == NO_DATA else self._sources["train"].images
+        if isinstance(images, ArrayImages):
+            *size, channels = images.pixels.shape[1:]
         return {
             "size": height_and_width(self.image_size or size),
             "channels": self.channels or channels,
@@ -135,12 +138,6 @@ class ClassificationDataModule(TaskDataModule):
         # A data set class can download itself into a folder that is missing.
         return root if root.is_file() or self.factories["train"] else super().folder
 
-    def suit(self, module: Any) -> None:
-        size = getattr(module, "image_size", None)
-        if size and size != self._photo_size and self.image_size is None:
-            self._photo_size = size
-            self._splits.clear()
-
     def read_split(self, split: str) -> ClassSamples | None:
         sources = {"val": self._sources.get("test")} | self._sources
         source = sources.get(split)
@@ -150,41 +147,37 @@ class ClassificationDataModule(TaskDataModule):
             rows = np.flatnonzero(held_out(source.labels, self.val_share) == (split == "val"))
         if source is None or not len(rows):
             return None
-        if split != "train":
-            return ClassSamples(source, rows, **self.preprocessing)
-        settings: dict[str, Any] = self.preprocessing | (
-            {"size": max(self.train_sizes)} if self.train_sizes else {}
-        )
-        return ClassSamples(
-            source.shrunk(self.cache_side) if self.cache_side else source,
-            rows,
-            min_crop_area=self.min_crop_area,
-            transforms=self.sample_augmentations,
-            **settings,
-        )
+        settings, training = self.preprocessing, split == "train"
+        if training and self.train_sizes:
+            settings = settings | {"size": max(self.train_sizes)}
+        if training and self.cache_side:
+            source = replace(source, images=cache_resized(source.images, self.cache_side))
+        if training and (self.min_crop_area < 1 or self.sample_augmentations):
+            return ClassSamples(
+                source, rows, settings, self.min_crop_area, self.sample_augmentations
+            )
+        megabytes = len(rows) * settings["channels"] * math.prod(settings["size"]) / 1e6
+        if is_repeatable(source.images) and megabytes <= self.resident_mb:
+            return ResidentSamples(source, rows, settings, device=self._device)
+        return ClassSamples(source, rows, settings)
 
     def train_sampler(self, world_size: int, rank: int) -> TrainSampler:
         if not self.balanced:
             return super().train_sampler(world_size, rank)
         train: Any = self.split("train")
-        return BalancedSampler(train.labels, self.batch_size, self.seed, world_size, rank)
+        return BalancedSampler(train.labels, self.batch_size, self._seed, world_size, rank)
 
-    def resident(self, samples: Any, device: torch.device) -> Samples:
-        megabytes = len(samples) * samples.channels * math.prod(samples.size) / 1e6
-        fits = samples.is_fixed and megabytes <= self.resident_mb
-        return ResidentSamples(samples, device) if fits else samples
-
-    def augmented(self, batch: Any) -> Any:
+    def augment_batch(self, batch: Any) -> Any:
         size, mixing = self._size_now() or batch[0].shape[2:], self.mixup or self.cutmix
         if size == batch[0].shape[2:] and not mixing:
-            return super().augmented(batch)
+            return super().augment_batch(batch)
         images, labels = batch[0] / 255, batch[1]
         if size != images.shape[2:]:
             images = F.interpolate(images, size, mode="bilinear", antialias=True)
-        images = self.augment(images)
+        images = self._augment(images)
         if mixing:
-            return mix(images, labels, self.num_classes, self.mixup, self.cutmix)
-        return images, labels
+            images, labels = mix(images, labels, self.num_classes, self.mixup, self.cutmix)
+        return ImageBatch(images, labels)
 
     def _size_now(self) -> tuple[int, int] | None:
         if len(self.train_sizes) < 2 or self.trainer is None:
@@ -195,16 +188,18 @@ class ClassificationDataModule(TaskDataModule):
         stage = int(len(self.train_sizes) * self.trainer.global_step // total)
         return self.train_sizes[min(stage, len(self.train_sizes) - 1)]
 
-    def captions(self, batch: Any) -> list[str]:
+    def draw_batch(self, batch: Any, path: Path) -> None:
         if batch[1].ndim == 1:
-            return super().captions(batch)
-        return [
+            super().draw_batch(batch, path)
+            return
+        captions = [
             "\n".join(f"{s:.0%} {self.names[n]}" for s, n in zip(*top, strict=True) if s)
             for top in zip(*(column.tolist() for column in batch[1].topk(2)), strict=True)
         ]
+        write_grid(path, displayable(batch[0]), captions=captions)
 
     @cached_property
-    def _sources(self) -> dict[str, Source]:
+    def _sources(self) -> dict[str, LabelledImages]:
         sources = {} if self.factories["train"] else open_sources(self.folder, self.label_column)
         sources |= {
             n: read_dataset(make, self.folder, n) for n, make in self.factories.items() if make
@@ -215,5 +210,5 @@ class ClassificationDataModule(TaskDataModule):
                 f"{self.folder} has one class, {names[0]}. Training needs two or more."
             )
         return {
-            n: s if n == "train" else s.with_names(names, self.folder) for n, s in sources.items()
+            n: s if n == "train" else with_names(s, names, self.folder) for n, s in sources.items()
         }

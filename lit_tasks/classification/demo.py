@@ -5,8 +5,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from lit_tasks.core.drawing import mottled, noisy, random_colour, rotation
-from lit_tasks.core.images import write_image
+from lit_tasks.core.io.drawing import mottled, noisy, random_colour, rotation
+from lit_tasks.core.io.images import write_image
 
 NAME = "synthetic-shapes-1"
 SIDE = 32

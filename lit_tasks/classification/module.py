@@ -12,12 +12,15 @@ from torchmetrics import Metric
 from lit_tasks.classification import reports
 from lit_tasks.classification.layer_decay import decayed_groups
 from lit_tasks.classification.metrics import ClassScores
+from lit_tasks.core.checkpoint.format import Description
+from lit_tasks.core.data.provenance import Purpose
 from lit_tasks.core.errors import InputError, check_fractions
 from lit_tasks.core.module import Losses, TaskModule
-from lit_tasks.core.normalize import Normalize, normalization_for
-from lit_tasks.core.optimizers import OptimizerFactory
-from lit_tasks.core.output_layer import check_outputs, fit_output_layer
-from lit_tasks.core.schedules import Schedule
+from lit_tasks.core.nn.normalize import Normalize, normalization_for
+from lit_tasks.core.nn.output_layer import check_outputs, fit_output_layer
+from lit_tasks.core.optim.optimization import Optimization
+from lit_tasks.core.optim.optimizers import OptimizerFactory
+from lit_tasks.core.optim.schedules import Schedule
 
 
 class ImageClassification(TaskModule):
@@ -52,7 +55,6 @@ class ImageClassification(TaskModule):
 
     task = "classification"
     headline = "top1"
-    output_name = "logits"
 
     def __init__(
         self,
@@ -82,13 +84,10 @@ class ImageClassification(TaskModule):
         fit_output_layer(net, num_classes, output_layer)
         super().__init__(
             net,
-            normalize=normalization_for(net, mean, std) if normalize else None,
-            lr=lr,
-            optimizer=optimizer,
-            schedule=schedule,
-            decay_norms_and_biases=decay_norms_and_biases,
-            reference_batch_size=reference_batch_size,
-            compile=compile,
+            normalization_for(net, mean, std) if normalize else None,
+            lr,
+            Optimization(optimizer, schedule, decay_norms_and_biases, reference_batch_size),
+            compile,
         )
         self.num_classes = num_classes
         self.output_layer = output_layer
@@ -96,16 +95,12 @@ class ImageClassification(TaskModule):
         self.metrics = metrics or {}
         self.layer_decay, self.flip_test = layer_decay, flip_test
         self._statistics_are_open = normalize and mean is None and std is None
+        if published := getattr(net, "pretrained_cfg", {}).get("input_size"):
+            self.preprocessing = {"size": tuple(published[1:])}
 
     @property
     def label_layer(self) -> nn.Module:
         return fit_output_layer(self.net, self.num_classes, self.output_layer)
-
-    @property
-    def image_size(self) -> tuple[int, int] | None:
-        """The size that the weights were trained for, if that is known."""
-        published = getattr(self.net, "pretrained_cfg", {}).get("input_size", ())[1:]
-        return self.preprocessing.get("size") or published or None
 
     def losses(self, batch: Sequence[Tensor]) -> Losses:
         images, targets = batch
@@ -136,11 +131,8 @@ class ImageClassification(TaskModule):
         metric.update(self.logits(images), labels, images)
 
     def write_reports(self, folder: Path, split: str) -> None:
-        metric, names, pictures = (
-            cast(ClassScores, self.metric),
-            self.names or [],
-            folder / "pictures",
-        )
+        metric, names = cast(ClassScores, self._metric), self.names or []
+        pictures = folder / "pictures"
         reports.write_class_table(folder / f"{split}_classes.csv", metric.confusions, names)
         reports.draw_confusions(pictures / f"{split}_confusion.png", metric.confusions, names)
         reports.draw_mistakes(pictures / f"{split}_mistakes.png", metric.worst.found, names)
@@ -150,8 +142,8 @@ class ImageClassification(TaskModule):
             groups = decayed_groups(groups, self.net, lr, self.layer_decay)
         return super().make_optimizer(groups, lr)
 
-    def check_fits(self, saved: dict[str, Any], to_fine_tune: bool = False) -> None:
+    def load_description(self, saved: Description, purpose: Purpose) -> None:
         # Statistics that were left open follow the weights.
         if self._statistics_are_open and saved["normalization"]:
             self.normalize = Normalize(**saved["normalization"]).to(self.device)
-        super().check_fits(saved, to_fine_tune)
+        super().load_description(saved, purpose)

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 from torch import Tensor
 
 from lit_tasks.classification.module import ImageClassification
-from lit_tasks.classification.transforms import centre_crop, with_channels
-from lit_tasks.core.images import channels_first, height_and_width, read_image
+from lit_tasks.classification.preprocessing import (
+    Preprocessing,
+    preprocess,
+)
+from lit_tasks.core.io.images import channels_first, read_image
 from lit_tasks.core.predictor import Input, Predictor, Results
 
 
@@ -21,10 +25,8 @@ class ClassPredictor(Predictor[ImageClassification]):
         self.header = ["path", *self.ranked_columns(self.top_k, "class", "probability")]
 
     def read(self, path: Path) -> Tensor:
-        settings = self.module.preprocessing
-        size, share = height_and_width(settings["size"]), settings.get("eval_crop", 1.0)
-        crop = centre_crop(read_image(path), size, share)
-        return channels_first(with_channels(crop, settings["channels"]))
+        settings = cast(Preprocessing, self.module.preprocessing)
+        return channels_first(preprocess(read_image(path), settings))
 
     def predict(self, batch: Sequence[Input]) -> Results:
         chances, classes = self.module.logits(self.pixels(batch)).softmax(1).topk(self.top_k)

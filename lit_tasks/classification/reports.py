@@ -7,9 +7,9 @@ import numpy as np
 from torch import Tensor
 
 from lit_tasks.classification.metrics import Confusions
-from lit_tasks.core.charts import chart, draw_matrix
-from lit_tasks.core.images import displayable, write_grid
-from lit_tasks.core.tables import write_csv
+from lit_tasks.core.io.charts import chart, draw_matrix
+from lit_tasks.core.io.pictures import displayable, write_grid
+from lit_tasks.core.io.tables import write_csv
 
 MAX_CLASSES_DRAWN, MAX_NAME_LENGTH = 20, 20
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_tasks.core.sampling import TrainSampler
+from lit_tasks.core.data.samplers import TrainSampler
 
 
 class BalancedSampler(TrainSampler):

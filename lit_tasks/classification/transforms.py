@@ -4,27 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from lit_tasks.core.data.augmentations import random_span
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.images import resize
-from lit_tasks.core.transforms import random_span
 
 MAX_STRETCH = 4 / 3
-
-
-def centre_crop(image: np.ndarray, size: tuple[int, int], fraction: float = 1.0) -> np.ndarray:
-    """Cut ``fraction`` of the largest central window of ``size``'s shape, and resize it."""
-    height, width = image.shape[:2]
-    scale = fraction * min(height / size[0], width / size[1])
-    rows, columns = (max(1, round(side * scale)) for side in size)
-    top, left = (height - rows) // 2, (width - columns) // 2
-    return resize(image[top : top + rows, left : left + columns], size)
 
 
 def random_resized_crop(
@@ -41,14 +30,6 @@ def random_resized_crop(
     # Pillow's filter, in a quarter of the time of OpenCV's area resize.
     resized = F.interpolate(window.permute(0, 3, 1, 2), size, mode="bilinear", antialias=True)
     return resized[0].permute(1, 2, 0).numpy()
-
-
-def with_channels(image: np.ndarray, channels: int) -> np.ndarray:
-    """The image in grey (1) or RGB (3)."""
-    if image.shape[2] == channels:
-        return image
-    code = cv2.COLOR_RGB2GRAY if channels == 1 else cv2.COLOR_GRAY2RGB
-    return np.atleast_3d(cv2.cvtColor(image, code))
 
 
 def through_pillow(image: np.ndarray, transforms: Sequence[Callable[..., Any]]) -> np.ndarray:

@@ -1,44 +1,65 @@
 """The DataModule that every task extends."""
 
+import functools
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from types import ModuleType
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 from lightning import LightningDataModule
 from torch import nn
-from torch.utils.data import DataLoader, Sampler
+from torch.utils.data import DataLoader
 
-from lit_tasks.core.cache import cached_folder
+from lit_tasks.core.data.loaders import (
+    Batches,
+    TrainingBatches,
+    TrainingLoader,
+    loader_arguments,
+)
+from lit_tasks.core.data.provenance import Provenance, Purpose
+from lit_tasks.core.data.samplers import EvalSampler, TrainSampler
+from lit_tasks.core.data.samples import Samples, seed_generators, with_pixels
+from lit_tasks.core.data.workers import default_workers
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import typed_path
-from lit_tasks.core.images import displayable
-from lit_tasks.core.loaders import Batches, TrainingBatches, TrainingLoader, Unreadable
-from lit_tasks.core.sampling import EvalSampler, Samples, TrainSampler, seed_generators
-from lit_tasks.core.workers import default_workers, start_worker
+from lit_tasks.core.io.cache import cached_folder
+from lit_tasks.core.io.paths import typed_path
+from lit_tasks.core.io.pictures import displayable, write_grid
 
 log = logging.getLogger(__name__)
 
+Value = TypeVar("Value")
 SYNTHETIC = ":synthetic:"
 """The ``root`` that stands for the task's generated demo data."""
+NO_DATA = ":none:"
+"""The ``root`` of data whose settings are all that is wanted."""
+
+
+def derived(read: Callable[[Any], Value]) -> Value:
+    """Like ``cached_property``, but found again when the data comes to follow other weights."""
+
+    @functools.wraps(read)
+    def cached(data: "TaskDataModule") -> Value:
+        if read.__name__ not in data._derived:
+            data._derived[read.__name__] = read(data)
+        return data._derived[read.__name__]
+
+    return cast(Value, property(cached))
 
 
 class TaskDataModule(LightningDataModule):
     """Loaders whose order and draws depend only on the seed and the place in the run.
 
     The seed is the one given to ``lightning.seed_everything``, or else 0. A task supplies
-    ``read_split``, ``names``, ``fingerprint``, ``preprocessing`` and its demo data.
+    ``read_split``, ``names``, ``fingerprint``, ``preprocessing`` and its ``demo`` data.
     """
 
-    demo_name: ClassVar[str]
-    """The demo data's folder in the cache. Its version rises whenever ``write_demo`` changes."""
-    label_kind: ClassVar[str] = "classes"
-    validation_hint: ClassVar[str] = ""
-    """How to get scores from data that has no validation split."""
+    demo: ModuleType
+    """Has ``write_demo(root)``, and a ``NAME`` in the cache whose version rises as that changes."""
 
     def __init__(
         self,
@@ -54,18 +75,13 @@ class TaskDataModule(LightningDataModule):
         self.root = root
         self.batch_size = batch_size
         self.eval_batch_size = eval_batch_size
-        self.augment = nn.Sequential(*augmentations)
+        self._augment = nn.Sequential(*augmentations)
         self.num_workers = num_workers
-        self.seed = 0
-        self.unreadable = Unreadable()
-        self._splits: dict[str, Samples | None] = {}
+        self._seed = 0
+        self._trained_on, self._purpose = Provenance(None, {}), "fine_tune"
+        self._derived: dict[str, Any] = {}
         self._epoch = self._batches_done = 0
         self._idle = False
-
-    @staticmethod
-    def write_demo(root: Path) -> None:
-        """Generate the synthetic data set, in the layout of a real one."""
-        raise NotImplementedError
 
     def read_split(self, split: str) -> Samples | None:
         """The samples of ``train``, ``val`` or ``test``, or None if the data has no such split."""
@@ -82,55 +98,44 @@ class TaskDataModule(LightningDataModule):
         raise NotImplementedError
 
     @property
-    def preprocessing(self) -> dict[str, Any]:
+    def preprocessing(self) -> Mapping[str, Any]:
         """How files become pixels, as plain data for the checkpoint."""
         raise NotImplementedError
 
     def train_sampler(self, world_size: int, rank: int) -> TrainSampler:
-        return TrainSampler(self.split("train"), self.batch_size, self.seed, world_size, rank)
+        return TrainSampler(self.split("train"), self.batch_size, self._seed, world_size, rank)
 
-    def pictures(self, batch: Any) -> list[np.ndarray]:
-        """RGB images that show a training batch."""
-        return displayable(batch[0])
+    def draw_batch(self, batch: Any, path: Path) -> None:
+        """Save a picture of a training batch with its labels."""
+        write_grid(path, displayable(batch[0]), captions=[self.names[n] for n in batch[1].tolist()])
 
-    def captions(self, batch: Any) -> list[str]:
-        """The words under those pictures."""
-        return [self.names[label] for label in batch[1].tolist()]
+    def follow(self, trained_on: Provenance, purpose: Purpose) -> None:
+        """Take the settings that were left open from the weights that this data is for.
 
-    def label_counts(self) -> np.ndarray:
-        """How many training samples have each label."""
-        train: Any = self.split("train")
-        return np.bincount(train.labels, minlength=len(self.names))
+        Our modules call it, so that settings flow from the weights to the data and only then back.
+        """
+        # A module cannot know yet that it is about to be resumed.
+        purposes = (purpose, "resume") if purpose == "fine_tune" else (purpose,)
+        if trained_on != self._trained_on or self._purpose not in purposes:
+            self._trained_on, self._purpose, self._derived = trained_on, purpose, {}
 
-    def identities(self, split: str) -> Iterable[str]:
-        """The people who are known to be in a scored split, and should not be trained on."""
-        return ()
+    def _setting(self, name: str, given: Any, default: Any, decide: Callable[[], Any]) -> Any:
+        """The given value, else that of the weights to resume or score, else the data's."""
+        if given is not None:
+            return given
+        if self._purpose != "fine_tune" and name in self._trained_on.preprocessing:
+            return self._trained_on.preprocessing[name]
+        return default if self.root == NO_DATA else decide()
 
-    def suit(self, module: Any) -> None:
-        """Take the settings that were left open from the module that the data is for."""
-
-    def assumed(self, count: int) -> tuple[list[str] | None, dict[str, Any]]:
-        """``names`` and ``preprocessing`` for a net of ``count`` outputs, without the data."""
-        return None, self.preprocessing
-
-    def resident(self, samples: Samples, device: torch.device) -> Samples:
-        """The same samples held on the device, where that is possible."""
-        return samples
-
-    def augmented(self, batch: Any) -> Any:
+    def augment_batch(self, batch: Any) -> Any:
         """A training batch after the device's share of the augmentation."""
-        pixels, *labels = batch
-        return (self.augment(pixels / 255), *labels) if self.augment else batch
-
-    @property
-    def is_synthetic(self) -> bool:
-        return self.root == SYNTHETIC
+        return with_pixels(batch, self._augment(batch[0] / 255)) if self._augment else batch
 
     @cached_property
     def folder(self) -> Path:
         """The data folder that ``root`` stands for."""
-        if self.is_synthetic:
-            return cached_folder(self.demo_name, self.write_demo)
+        if self.root == SYNTHETIC:
+            return cached_folder(self.demo.NAME, self.demo.write_demo)
         folder = typed_path(self.root)
         if not folder.is_dir():
             raise InputError(f"There is no folder {folder}. Set data.root to the data's folder.")
@@ -138,43 +143,37 @@ class TaskDataModule(LightningDataModule):
 
     def split(self, split: str) -> Samples | None:
         """``read_split``, read once."""
-        if split not in self._splits:
-            self._splits[split] = self.read_split(split)
-        return self._splits[split]
+        if split not in self._derived:
+            self._derived[split] = self.read_split(split)
+        return self._derived[split]
 
     def setup(self, stage: str) -> None:
-        if self.trainer is not None:
-            self.suit(self.trainer.lightning_module)
-        if stage == "fit":
-            self.split("train")
-            if self.split("val") is None:
-                message = f"{self.folder} has no validation split: training without scores."
-                log.warning(f"{message} {self.validation_hint}".strip())
-            return
-        if stage == "test" and self.split("test") is not None:
-            return
-        if self.split("val") is None:
-            raise InputError(f"{self.folder} has no validation split to score. Add one.")
-        if stage == "test":
-            log.warning(f"{self.folder} has no test split: scoring the validation split.")
+        # Scoring reads its split later, since a checkpoint may yet say which that is.
+        if stage == "fit" and self.split("train") and self.split("val") is None:
+            log.warning(f"{self.folder} has no validation split: training without scores.")
 
     def train_dataloader(self) -> DataLoader[Any]:
         if self.trainer is None or self.trainer.ckpt_path is None:
-            self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
+            self._seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
             self._epoch = self._batches_done = 0
         world_size, rank = self._ranks()
         sampler = self.train_sampler(world_size, rank)
         sampler.resume(self._epoch, self._batches_done)
-        batches = TrainingBatches(self._placed(self.split("train")))
-        loader = TrainingLoader(**self._loading(batches, sampler, self.batch_size // world_size))
-        loader.unreadable = self.unreadable = Unreadable(len(batches))
-        return loader
+        arguments = self._loader_arguments(TrainingBatches(cast(Samples, self.split("train"))))
+        return TrainingLoader(
+            batch_size=self.batch_size // world_size, sampler=sampler, **arguments
+        )
 
     def val_dataloader(self) -> DataLoader[Any] | list[Any]:
-        return self._eval_loader(self.split("val"))
+        needed = self.trainer is not None and self.trainer.state.fn != "fit"
+        return self._eval_loader("val") if needed or self.split("val") else []
 
-    def test_dataloader(self) -> DataLoader[Any] | list[Any]:
-        return self._eval_loader(self.split("test") or self.split("val"))
+    def test_dataloader(self) -> DataLoader[Any]:
+        if self.split("test") is not None:
+            return self._eval_loader("test")
+        loader = self._eval_loader("val")
+        log.warning(f"{self.folder} has no test split: scoring the validation split.")
+        return loader
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if self.trainer is None or not self.trainer.training:
@@ -183,7 +182,7 @@ class TaskDataModule(LightningDataModule):
             self._epoch, self._batches_done = self.trainer.current_epoch, 0
         self._batches_done += 1
         self._seed_step(batch[0].device)
-        return self.augmented(batch)
+        return self.augment_batch(batch)
 
     def state_dict(self) -> dict[str, Any]:
         if self.trainer is None or self.trainer.state.fn != "fit":
@@ -195,56 +194,35 @@ class TaskDataModule(LightningDataModule):
             # sampler must have nothing left, even when limit_train_batches ended the epoch.
             whole_epoch = len(self.trainer.train_dataloader or ())
             epoch, batches_done = (epochs_done, 0) if epochs_done > epoch else (epoch, whole_epoch)
-        return {"seed": self.seed, "epoch": epoch, "batches_done": batches_done}
+        return {"seed": self._seed, "epoch": epoch, "batches_done": batches_done}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if state_dict:
-            self.seed = state_dict["seed"]
+            self._seed = state_dict["seed"]
             self._epoch, self._batches_done = state_dict["epoch"], state_dict["batches_done"]
-
-    @property
-    def place_in_run(self) -> list[int]:
-        """The seed, the epoch and the batch: what a step's draws follow from."""
-        return [self.seed, self._epoch, self._batches_done]
 
     def _ranks(self) -> tuple[int, int]:
         return (self.trainer.world_size, self.trainer.global_rank) if self.trainer else (1, 0)
 
     def _seed_step(self, device: torch.device) -> None:
         """Seed augmentation and dropout by the step, so that there is no random state to save."""
-        place = [*self.place_in_run, self._ranks()[1]]
+        place = [self._seed, self._epoch, self._batches_done, self._ranks()[1]]
         seed = int(np.random.SeedSequence(place).generate_state(1)[0])
         seed_generators(seed)
         if device.type != "cpu":
             torch.get_device_module(device).manual_seed(seed)
 
-    def _eval_loader(self, samples: Samples | None) -> DataLoader[Any] | list[Any]:
-        if samples is None:
-            return []
+    def _eval_loader(self, split: str) -> DataLoader[Any]:
+        if (samples := self.split(split)) is None:
+            raise InputError(f"{self.folder} has no validation split to score. Add one.")
         sampler = EvalSampler(samples, self.eval_batch_size, *self._ranks())
         self._idle = sampler.idle
-        batches = Batches(self._placed(samples))
-        return DataLoader(**self._loading(batches, sampler, self.eval_batch_size))
+        arguments = self._loader_arguments(Batches(samples))
+        return DataLoader(batch_size=self.eval_batch_size, sampler=sampler, **arguments)
 
-    @property
+    def _loader_arguments(self, batches: Batches) -> dict[str, Any]:
+        workers = default_workers(self.trainer) if self.num_workers is None else self.num_workers
+        return loader_arguments(batches, workers, self._device(), self._seed)
+
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
-
-    def _placed(self, samples: Any) -> Samples:
-        return self.resident(samples, self._device)
-
-    def _loading(self, batches: Batches, sampler: Sampler[Any], size: int) -> dict[str, Any]:
-        workers = default_workers(self.trainer) if self.num_workers is None else self.num_workers
-        workers *= batches.samples.in_workers
-        return {
-            "dataset": batches,
-            "batch_size": size,
-            "sampler": sampler,
-            "collate_fn": tuple,
-            "num_workers": workers,
-            "persistent_workers": workers > 0,
-            "worker_init_fn": start_worker,
-            "pin_memory": batches.samples.in_workers and self._device.type not in ("cpu", "mps"),
-            # Without its own generator, starting a loader draws from the global one.
-            "generator": torch.Generator().manual_seed(self.seed),
-        }

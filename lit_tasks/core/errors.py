@@ -1,6 +1,8 @@
 """Errors whose message says all that a user needs. The command prints them without a traceback."""
 
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -23,3 +25,15 @@ def check_fractions(**values: float) -> None:
     for name, value in values.items():
         if not 0 < value <= 1:
             raise InputError(f"{name} is {value}. Give a fraction above 0 and at most 1.")
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """An error, and those that it was raised from."""
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def frame_files(error: BaseException) -> list[Path]:
+    """The source files that an error passed through, down to the one that raised it."""
+    return [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]

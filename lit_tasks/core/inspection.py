@@ -1,42 +1,21 @@
 """Reading a data set as training would, and saying what is in it."""
 
-import json
 import statistics
-import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout
-from itertools import islice
+from contextlib import suppress
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lit_tasks.core.cache import digest
-from lit_tasks.core.configs import Config
+from lit_tasks.core.data.samples import Samples
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import picture_folder
-from lit_tasks.core.images import write_grid
-from lit_tasks.core.module import SMALLEST_COUNT
-from lit_tasks.core.progress import in_parallel
-from lit_tasks.core.sampling import Samples
+from lit_tasks.core.io.cache import digest
+from lit_tasks.core.io.progress import in_parallel
 
-PICTURED_SAMPLES, LISTED = 32, 10
-
-
-def run(args: list[str]) -> None:
-    """The ``inspect`` command."""
-    parser = Config.new_parser("lit-tasks inspect")
-    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
-    parser.add_argument("--limit", type=int | None, help="Read only so many samples of a split.")
-    config = Config(parser, parser.parse_args(args))
-    with redirect_stdout(sys.stderr if config.settings.json else sys.stdout):
-        data = config.build_data()
-        data.suit(config.build_module(SMALLEST_COUNT))
-        data.split("train")
-        picture = picture_folder(config.folder.pictures) / "inspect_batch.png"
-        found = inspect_data(data, picture, config.settings.limit)
-    print(json.dumps(found) if config.settings.json else "\n".join(_lines(found)))
+PICTURED_SAMPLES = 32
 
 
 def inspect_data(
@@ -58,7 +37,7 @@ def inspect_data(
     for split in ("train", "val", "test"):
         try:
             samples = data.split(split)
-            scored.update(data.identities(split) if split != "train" else ())
+            scored.update(samples.subjects if samples and split != "train" else ())
         except InputError as error:
             # Training does not read the test split.
             if split != "test":
@@ -73,10 +52,10 @@ def inspect_data(
                 trained |= dict.fromkeys(marks, index)
             elif samples and (twins := [trained[mark] for mark in marks if mark in trained]):
                 shared.append([train.name_of(twins[0]), samples.name_of(index)])
-    counts = dict(zip(data.names, data.label_counts().tolist(), strict=True))
+    counts = dict(zip_longest(data.names, train.label_counts().tolist(), fillvalue=0))
     ranked = sorted(counts, key=counts.__getitem__)
     found |= {
-        data.label_kind: len(counts),
+        "keypoints" if hasattr(data, "num_keypoints") else "classes": len(counts),
         "balance": {
             "fewest": [ranked[0], counts[ranked[0]]],
             "median": statistics.median(counts.values()),
@@ -110,29 +89,9 @@ def contents(
 
 def _write_batch(data: TaskDataModule, path: Path) -> None:
     samples: Any = data.split("train")
-    draws = []
+    readable = []
     for draw in islice(data.train_sampler(1, 0), PICTURED_SAMPLES):
-        try:
-            samples[draw]
-        except InputError:
-            continue
-        draws.append(draw)
-    if draws:
-        batch = data.augmented(samples.batch(draws))
-        write_grid(path, data.pictures(batch), captions=data.captions(batch))
-
-
-def _lines(found: dict[str, Any]) -> Iterator[str]:
-    for key, value in found.items():
-        title = f"{key.replace('_', ' '):<19}"
-        if key == "balance":
-            fewest, most = ("{1:,} ({0})".format(*value[end]) for end in ("fewest", "most"))
-            yield f"{title}from {fewest} to {most} samples each, median {value['median']:,g}"
-        elif isinstance(value, list):
-            yield f"{title}{len(value):,}"
-            yield from (f"  {' = '.join(v) if isinstance(v, list) else v}" for v in value[:LISTED])
-            yield from [f"  and {len(value) - LISTED:,} more; --json lists all"] * (
-                len(value) > LISTED
-            )
-        else:
-            yield f"{title}{value:,}" if isinstance(value, int) else f"{title}{value}"
+        with suppress(InputError):
+            readable.append(samples[draw])
+    if readable:
+        data.draw_batch(data.augment_batch(samples.collate(readable)), path)

@@ -1,26 +1,34 @@
 """The LightningModule that every task extends."""
 
-import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
-from lightning import Trainer
+from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR
 from torchmetrics import Metric
 
+from lit_tasks.core.checkpoint.format import (
+    FORMAT_VERSION,
+    KEY,
+    CheckpointFile,
+    Description,
+    read_checkpoint,
+)
+from lit_tasks.core.checkpoint.loop_state import settle_loop_state
+from lit_tasks.core.checkpoint.rebuild import Rebuildable, class_path, describe, rebuild_module
+from lit_tasks.core.checkpoint.weights import load_weights, misfits, with_prefix
+from lit_tasks.core.data.loaders import Batches
+from lit_tasks.core.data.provenance import Provenance, Purpose, warn_of_changes
 from lit_tasks.core.datamodule import TaskDataModule
-from lit_tasks.core.described import DescribedModule
-from lit_tasks.core.errors import InputError
-from lit_tasks.core.layers import in_fastest_layout
-from lit_tasks.core.loaders import Batches
-from lit_tasks.core.normalize import Normalize
-from lit_tasks.core.optimizers import OptimizerFactory, describe_optimizer, fuse, parameter_groups
-from lit_tasks.core.schedules import Constant, Schedule, Timeline
-from lit_tasks.core.step_log import StepLog
+from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.nn.layers import in_fastest_layout
+from lit_tasks.core.nn.normalize import Normalize, Unnormalized
+from lit_tasks.core.optim.optimization import Optimization, refresh_lr
+from lit_tasks.core.optim.optimizers import describe_optimizer, fuse, parameter_groups
 
 COUNT_ARGUMENTS = {"num_classes", "num_keypoints"}
 """The arguments that the command fills in from the data."""
@@ -35,15 +43,21 @@ class Losses(NamedTuple):
     accuracy: Tensor
 
 
-class TaskModule(DescribedModule):
-    """Optimisation, logging and scoring round one net.
+class TaskModule(Rebuildable, LightningModule):
+    """Training and scoring of one net, with checkpoints that say how to build it again.
 
     A task supplies ``losses``, ``make_metric``, ``score`` and ``label_layer``.
+
+    Attributes:
+        names: The classes or keypoints, if a DataModule or a checkpoint has named them.
+        preprocessing: How that DataModule turned files into pixels.
+        scores: Those of the latest validation.
     """
 
+    task: ClassVar[str]
     headline: ClassVar[str]
     """The score that picks ``best.ckpt``, without its ``val/``."""
-    scores_unseen_labels: ClassVar[bool] = False
+    open_set: ClassVar[bool] = False
     """Whether scoring compares embeddings, and so works on data with other labels."""
 
     def __init__(
@@ -51,24 +65,21 @@ class TaskModule(DescribedModule):
         net: nn.Module,
         normalize: Normalize | None,
         lr: float,
-        optimizer: OptimizerFactory,
-        schedule: Schedule | None,
-        decay_norms_and_biases: bool,
-        reference_batch_size: int | None,
+        optimization: Optimization,
         compile: bool,
     ) -> None:
-        super().__init__(normalize)
+        super().__init__()
         self.net = in_fastest_layout(net)
+        self.normalize = normalize or Unnormalized()
         self.lr = lr
-        self.optimizer_factory = optimizer
-        self.schedule = schedule or Constant()
-        self.decay_norms_and_biases = decay_norms_and_biases
-        self.reference_batch_size = reference_batch_size
-        self.compile_net = compile
+        self.names: list[str] | None = None
+        self.preprocessing: dict[str, Any] = {}
+        self.scores: dict[str, float] = {}
+        self._optimization, self._compile = optimization, compile
+        self._metric: Metric | None = None
         if "optimizer" in self.init_args:
-            self.config["init_args"]["optimizer"] = describe_optimizer(optimizer)
-        self.metric: Metric | None = None
-        self._step_log = StepLog()
+            self.init_args["optimizer"] = describe_optimizer(optimization.optimizer)
+        self.init_args = describe(self.init_args)
 
     def losses(self, batch: Any) -> Losses:
         raise NotImplementedError
@@ -81,80 +92,47 @@ class TaskModule(DescribedModule):
         """Add a batch to the metric."""
         raise NotImplementedError
 
-    def write_reports(self, folder: Path, split: str) -> None:
-        """Save pictures and results of the scoring pass that has just ended, in a run's folder."""
-
-    def make_optimizer(self, groups: list[dict[str, Any]], lr: float) -> Optimizer:
-        return self.optimizer_factory(groups, lr)
-
     @property
     def label_layer(self) -> nn.Module:
         """The layer whose weights belong to particular classes or keypoints."""
         raise NotImplementedError
 
-    @property
-    def new_layers(self) -> nn.Module:
-        """What goes on learning while the backbone is frozen."""
-        return self.label_layer
+    def write_reports(self, folder: Path, split: str) -> None:
+        """Save pictures and results of the scoring pass that has just ended, in a run's folder."""
 
-    def net_input(self, pixels: Tensor) -> Tensor:
-        return self.normalize(pixels)
+    def make_optimizer(self, groups: list[dict[str, Any]], lr: float) -> Optimizer:
+        return self._optimization.optimizer(groups, lr)
+
+    def convert_state_dict(self, weights: dict[str, Any]) -> dict[str, Any]:
+        """A state dict from elsewhere, under this module's names."""
+        return with_prefix(weights, self)
+
+    def example_pixels(self, count: int) -> Tensor:
+        """A batch of noise that the net takes, if ``preprocessing`` says what that is."""
+        channels = self.preprocessing.get("channels", 3)
+        return noise(count, channels, *self._recorded("size")).to(self.device)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.net(self.net_input(pixels))
+        return self.net(self.normalize(pixels))
 
     def setup(self, stage: str) -> None:
-        data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if isinstance(data, TaskDataModule):
-            self.preprocessing = data.preprocessing
-            if stage == "fit" or (self.names is None and not self.scores_unseen_labels):
-                self.names = data.names
-        if self.compile_net:
+        self._share_with_data("fine_tune" if stage == "fit" else "score")
+        if self._compile:
             # In place, since wrapping would rename the weights.
             self.net.compile()
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
-        trainer = self.trainer
+        trainer, settings = self.trainer, self._optimization
         trainer.fit_loop.setup_data()
-        batch_ratio = self._batch_ratio()
-        groups = parameter_groups(self, self.decay_norms_and_biases)
-        optimizer = self.make_optimizer(groups, self.lr * batch_ratio)
+        groups = parameter_groups(self, settings.decay_norms_and_biases)
+        optimizer = self.make_optimizer(groups, self.lr * settings.batch_ratio(trainer))
         fuse(optimizer, self.device, clipped=bool(trainer.gradient_clip_val))
-        total = trainer.estimated_stepping_batches
-        timeline = Timeline(
-            total_steps=total if total >= 0 else math.inf,
-            steps_per_epoch=steps_per_epoch(trainer),
-            step_scale=1 / batch_ratio,
-        )
-        scheduler = LambdaLR(optimizer, self.schedule.over(timeline))
-        return {
-            "optimizer": optimizer,
-            "lr_scheduler": {"scheduler": scheduler, "interval": "step"},
-        }
-
-    def _batch_ratio(self) -> float:
-        """The samples in an optimiser step, over those in the recipe's."""
-        if self.reference_batch_size is None:
-            return 1.0
-        trainer = self.trainer
-        per_rank = getattr(trainer.train_dataloader, "batch_size", None)
-        if per_rank is None:
-            raise InputError("reference_batch_size needs a DataLoader that has a batch_size.")
-        samples = per_rank * trainer.world_size * trainer.accumulate_grad_batches
-        return samples / self.reference_batch_size
+        return {"optimizer": optimizer, "lr_scheduler": settings.lr_scheduler(optimizer, trainer)}
 
     def on_train_start(self) -> None:
-        self._step_log = StepLog()
-        # A resumed optimiser holds the old schedule's rate, and the run may be longer now.
-        scheduler = self.lr_schedulers()
-        if isinstance(scheduler, LambdaLR):
-            groups = scheduler.optimizer.param_groups
-            for group, factor in zip(groups, scheduler.lr_lambdas, strict=True):
-                group["lr"] = group["initial_lr"] * factor(scheduler.last_epoch)
+        refresh_lr(self.lr_schedulers())
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        if batch_idx == 0 and not isinstance(self.trainer.datamodule, TaskDataModule):  # type: ignore[attr-defined]
-            self.preprocessing = self.preprocessing | self.preprocessing_of(batch[0])
         try:
             terms, accuracy = self.losses(batch)
         except ValueError as error:
@@ -164,9 +142,12 @@ class TaskModule(DescribedModule):
                 "A batch norm cannot train on one sample. Give each process two or more: raise "
                 "batch_size, or set drop_last=True in your DataLoader."
             ) from error
+        if batch_idx == 0 and self._data() is None:
+            self.preprocessing = self.preprocessing | self._preprocessing_of(batch[0])
         loss = torch.stack(list(terms.values())).sum()
         values = {"loss": loss, **terms, "accuracy": accuracy}
-        self._step_log.record(self.trainer, values, len(batch[0]))
+        lr = torch.tensor(float(self.trainer.optimizers[0].param_groups[0]["lr"]))
+        self.log_dict({f"train/{k}": v for k, v in values.items()} | {"lr": lr}, batch_size=1)
         return loss
 
     def on_validation_start(self) -> None:
@@ -178,7 +159,7 @@ class TaskModule(DescribedModule):
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         # Our DataModules give None to a rank that has no sample.
         if batch is not None:
-            self.score(batch, self.metric)
+            self.score(batch, self._metric)
 
     def test_step(self, batch: Any, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
@@ -192,34 +173,126 @@ class TaskModule(DescribedModule):
     def on_test_epoch_end(self) -> None:
         self._log_scores("test")
 
+    def on_validation_end(self) -> None:
+        self._metric = None
+
+    def on_test_end(self) -> None:
+        self._metric = None
+
     def _start_scoring(self, loaders: Any) -> None:
-        self._step_log.pause()
         loader = loaders[0] if isinstance(loaders, list | tuple) else loaders
         dataset = getattr(loader, "dataset", None)
         samples = dataset.samples if isinstance(dataset, Batches) else dataset
-        self.metric = self.make_metric(samples).to(self.device)
+        self._metric = self.make_metric(samples).to(self.device)
 
     def _log_scores(self, split: str) -> None:
-        if self.metric is not None and not self.trainer.sanity_checking:
-            scores = {f"{split}/{name}": value for name, value in self.metric.compute().items()}
+        if self._metric is not None and not self.trainer.sanity_checking:
+            scores = {f"{split}/{name}": value for name, value in self._metric.compute().items()}
             self.log_dict(scores)
             if split == "val":
                 self.scores = {name: float(value) for name, value in scores.items()}
 
-    def on_validation_end(self) -> None:
-        self.metric = None
+    @property
+    def description(self) -> Description:
+        # Lightning's Tuner sets lr after construction.
+        arguments = self.init_args | ({"lr": float(self.lr)} if "lr" in self.init_args else {})
+        return {
+            "format": FORMAT_VERSION,
+            "task": self.task,
+            "model": {"class_path": class_path(type(self)), "init_args": arguments},
+            "names": self.names,
+            "normalization": self.normalize.statistics,
+            "preprocessing": self.preprocessing,
+            "scores": self.scores,
+        }
 
-    def on_test_end(self) -> None:
-        self.metric = None
+    def load_description(self, saved: Description, purpose: Purpose) -> None:
+        """Take on what a checkpoint says of its weights, or refuse weights that cannot serve."""
+        if saved["task"] != self.task:
+            raise InputError(
+                f"The checkpoint is for {saved['task']}, not {self.task}. Use its own config."
+            )
+        theirs, ours = saved["normalization"], self.normalize.statistics
+        if theirs and ours and theirs != ours:
+            raise InputError(
+                f"The checkpoint's weights expect pixels normalised by {theirs}, "
+                f"but the module uses {ours}. Use the checkpoint's."
+            )
+        self.names = saved["names"] or self.names
+        self.scores = {} if purpose == "fine_tune" else saved["scores"]
+        self.preprocessing = dict(saved["preprocessing"] or self.preprocessing)
+        self._share_with_data(purpose)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if "lr" in self.init_args:
-            # Lightning's Tuner sets it after construction.
-            self.config["init_args"]["lr"] = float(self.lr)
-        super().on_save_checkpoint(checkpoint)
+        checkpoint[KEY] = self.description
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        fitting = self._trainer is not None and self.trainer.state.fn == "fit"
+        saved = CheckpointFile("The checkpoint", checkpoint).description
+        self.load_description(saved, "resume" if fitting else "score")
+        settle_loop_state(checkpoint)
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: torch.device | str = "cpu",
+        strict: bool = True,
+        weights_only: bool = True,
+        trust: Sequence[Any] = (),
+        **overrides: Any,
+    ) -> Self:
+        """Rebuild a module from its checkpoint. Lightning's would import any class that it names.
+
+        Args:
+            checkpoint_path: A file written by this class or a subclass.
+            map_location: The device to put the module on.
+            strict: Whether every weight must match.
+            weights_only: Accepted as Lightning's is. The file is always read that way.
+            trust: Your own classes that the checkpoint may name.
+            overrides: Constructor arguments to use in place of the saved ones, such as ``net``.
+        """
+        file = read_checkpoint(checkpoint_path)
+        if (saved := file.description)["task"] != cls.task:
+            raise InputError(f"{checkpoint_path} is for {saved['task']}, not {cls.task}.")
+        module = rebuild_module(cls, saved["model"]["init_args"], trust, overrides)
+        module.on_load_checkpoint(file.content)
+        skipped = () if strict else misfits(file.weights, module)
+        load_weights(module, file.weights, checkpoint_path, skipped)
+        return module.to(map_location)
+
+    def _data(self) -> TaskDataModule | None:
+        data = getattr(self._trainer, "datamodule", None)
+        return data if isinstance(data, TaskDataModule) else None
+
+    def _share_with_data(self, purpose: Purpose) -> None:
+        """The data follows the weights where it was left open, and then says how it stands."""
+        if (data := self._data()) is None:
+            return
+        data.follow(Provenance(self.names, self.preprocessing), purpose)
+        names = self.names if self.open_set and purpose == "score" else data.names
+        if purpose != "fine_tune" and self.names:
+            warn_of_changes(self.preprocessing, data.preprocessing)
+            if names != self.names:
+                raise InputError(
+                    f"The checkpoint was trained on {some_of(self.names)}, but the data has "
+                    f"{some_of(data.names)}. To train on new labels, pass it as fine_tune.weights."
+                )
+        self.names, self.preprocessing = names, dict(data.preprocessing)
+
+    def _preprocessing_of(self, pixels: Tensor) -> dict[str, Any]:
+        """What a batch shows of its preprocessing, for when no DataModule of ours says."""
+        return {"size": tuple(pixels.shape[2:]), "channels": pixels.shape[1]}
+
+    def _recorded(self, setting: str) -> Any:
+        if setting not in self.preprocessing:
+            raise InputError(
+                f"The weights do not record their input's {setting}. Give a --config whose data "
+                "does, or set it in the module's preprocessing."
+            )
+        return self.preprocessing[setting]
 
 
-def steps_per_epoch(trainer: Trainer) -> float:
-    """The optimiser steps in an epoch; infinite for a loader with no length."""
-    steps = trainer.num_training_batches / trainer.accumulate_grad_batches
-    return math.ceil(steps) if math.isfinite(steps) else math.inf
+def noise(*shape: int) -> Tensor:
+    """uint8 pixels, drawn without touching the global generator."""
+    return torch.randint(256, shape, generator=torch.Generator().manual_seed(shape[0])).byte()

@@ -14,12 +14,14 @@ import torch
 from lightning import Fabric
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import PathList, image_names, replacing
-from lit_tasks.core.folding import folded
+from lit_tasks.core.io.files import atomic_write
+from lit_tasks.core.io.folders import image_names
+from lit_tasks.core.io.paths import PathList
+from lit_tasks.core.io.progress import in_parallel
+from lit_tasks.core.io.tables import FORMULA, write_csv
 from lit_tasks.core.module import TaskModule
-from lit_tasks.core.progress import in_parallel
-from lit_tasks.core.ranks import leave_group_at_exit
-from lit_tasks.core.tables import FORMULA, write_csv
+from lit_tasks.core.nn.distributed import leave_group_at_exit
+from lit_tasks.core.nn.folding import folded
 
 log = logging.getLogger(__name__)
 
@@ -205,7 +207,7 @@ def _join_embeddings(parts: list[_Part], count: int, path: Path) -> list[Path]:
     if shape is None:
         return []
     header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (count, *shape)}
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         np.lib.format.write_array_header_1_0(file, header)
         for source in (source for part in parts for source in part.folder.glob("embeddings")):
             with source.open("rb") as rows:

@@ -10,7 +10,7 @@ from lit_tasks.face.nets.gridnet import GridNet
 from lit_tasks.face.nets.iresnet import IResNet
 from lit_tasks.face.nets.mobilefacenet import MobileFaceNet
 from lit_tasks.face.nets.vit import FaceViT
-from lit_tasks.face.optimizers import row_wise
+from lit_tasks.face.partial_fc.optimizers import row_wise
 from lit_tasks.face.prepare import make_pair_bin, make_pair_list, pack_faces
 from lit_tasks.face.transforms import RandomLowResolution, RandomWindow
 

@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
-from lit_tasks.core.datamodule import TaskDataModule
+from lit_tasks.core.data.augmentations import RandomFlip
+from lit_tasks.core.data.index import LabelledImages
+from lit_tasks.core.datamodule import TaskDataModule, derived
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import typed_path
-from lit_tasks.core.images import Size, height_and_width
-from lit_tasks.core.transforms import RandomFlip
-from lit_tasks.face import demo, layout
-from lit_tasks.face.formats import noise
+from lit_tasks.core.io.cache import digest
+from lit_tasks.core.io.images import Size, height_and_width
+from lit_tasks.core.io.paths import typed_path
+from lit_tasks.face import demo
+from lit_tasks.face.formats import layout, noise
 from lit_tasks.face.pairs import choose_held_out
-from lit_tasks.face.samples import Identities, PairSet, ScoredFaces, TrainingFaces
+from lit_tasks.face.preprocessing import Preprocessing
+from lit_tasks.face.samples import PairSet, ScoredFaces, TrainingFaces
 
 
 class FaceDataModule(TaskDataModule):
@@ -36,9 +38,7 @@ class FaceDataModule(TaskDataModule):
             draw pairs from. Below 1 it is a share of them, but at most 500.
     """
 
-    demo_name = demo.NAME
-    write_demo = staticmethod(demo.write_demo)
-    validation_hint = "--data.val_identities 0.1 holds out a tenth of the people."
+    demo = demo
 
     def __init__(
         self,
@@ -69,15 +69,15 @@ class FaceDataModule(TaskDataModule):
 
     @property
     def fingerprint(self) -> str:
-        return self._identities["train"].fingerprint
+        return (
+            f"noise-{len(self._found.names)}"
+            if self._noise
+            else digest(self._found.images.identity)
+        )
 
     @property
-    def preprocessing(self) -> dict[str, Any]:
+    def preprocessing(self) -> Preprocessing:
         return {"size": self.image_size}
-
-    @property
-    def is_synthetic(self) -> bool:
-        return self._noise or super().is_synthetic
 
     @cached_property
     def folder(self) -> Path:
@@ -94,15 +94,11 @@ class FaceDataModule(TaskDataModule):
     def read_split(self, split: str) -> TrainingFaces | ScoredFaces | None:
         if split == "train":
             train = self._identities["train"]
-            return TrainingFaces(train.images, train.labels, self.image_size)
+            return TrainingFaces(train.images, train.labels, self.preprocessing)
         sets: dict[str, PairSet] = layout.open_pair_sets(self._pair_paths(split))
         if split == "val" and not sets and self.val_identities:
             sets = {"held_out": layout.drawn_from(self._identities["val"])}
-        return ScoredFaces(sets, self.image_size) if sets else None
-
-    def identities(self, split: str) -> list[str]:
-        faces: Any = self.split(split)
-        return [name for one in faces.sets.values() for name in one.people] if faces else []
+        return ScoredFaces(sets, self.preprocessing) if sets else None
 
     def _pair_paths(self, split: str) -> list[Path]:
         named = self.pair_sets[split]
@@ -114,8 +110,7 @@ class FaceDataModule(TaskDataModule):
         return [self.folder / typed_path(name) for name in names]
 
     @cached_property
-    def _identities(self) -> dict[str, Identities]:
-        """Those for ``train``, and for ``val`` if some are held out."""
+    def _found(self) -> LabelledImages:
         root = typed_path(self.root)
         if self._noise:
             found = noise.make_noise(str(self.root), self.image_size)
@@ -125,6 +120,12 @@ class FaceDataModule(TaskDataModule):
             raise InputError(
                 f"{self.folder} has one identity, {found.names[0]}. Training needs two or more."
             )
+        return found
+
+    @derived
+    def _identities(self) -> dict[str, LabelledImages]:
+        """Those for ``train``, and for ``val`` if some are held out."""
+        found = self._found
         if not self.val_identities or self._pair_paths("val"):
             return {"train": found}
         held_out = choose_held_out(found.labels, self.val_identities)

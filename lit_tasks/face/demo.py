@@ -5,8 +5,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from lit_tasks.core.drawing import mottled, noisy, random_colour
-from lit_tasks.core.images import resize, write_image
+from lit_tasks.core.io.drawing import mottled, noisy, random_colour
+from lit_tasks.core.io.images import resize, write_image
 from lit_tasks.face.pairs import draw_pairs
 
 NAME = "synthetic-faces-1"

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 
 from lit_tasks.core.errors import InputError, check_fractions
 from lit_tasks.face.margins import Margin
-from lit_tasks.face.negatives import ScoreNegatives, Settings
-from lit_tasks.face.optimizers import gradient_values
-from lit_tasks.face.recycling import Recycler
-from lit_tasks.face.shards import Shard
+from lit_tasks.face.partial_fc.negatives import ScoreNegatives, Settings
+from lit_tasks.face.partial_fc.optimizers import gradient_values
+from lit_tasks.face.partial_fc.shards import Shard
 
 
 class MarginSoftmax(nn.Module):
@@ -54,7 +53,6 @@ class MarginSoftmax(nn.Module):
         self.sample_rate = sample_rate
         self.interclass_filter = interclass_filter
         self.shard = Shard(num_classes)
-        self._recycler = Recycler()
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """The mean loss, and the accuracy without margin, of ``[B, D]`` and ``[B]``.
@@ -83,7 +81,7 @@ class MarginSoftmax(nn.Module):
             places = torch.where(here, torch.searchsorted(rows, places), -1)
         queries = F.normalize(embeddings) if margin.normalized else embeddings
         limit = self.interclass_filter and self.interclass_filter * margin.scale
-        settings = Settings(margin.normalized, limit, dtype, self.shard, self._recycler)
+        settings = Settings(margin.normalized, limit, dtype, self.shard)
         total, top, centres = ScoreNegatives.apply(
             queries * margin.scale, self.centres, rows, places, settings
         )

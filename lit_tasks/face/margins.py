@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from lit_tasks.core.blueprints import Rebuildable
+from lit_tasks.core.checkpoint.rebuild import Rebuildable
 
 # The slope of acos is infinite at +-1.
 MAX_COSINE = 1 - 1e-6

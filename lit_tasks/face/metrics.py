@@ -2,17 +2,25 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lit_tasks.core.charts import chart
+from lit_tasks.core.io.charts import chart
 from lit_tasks.core.metrics import CollectingMetric
 from lit_tasks.face.pairs import draw_pairs
 from lit_tasks.face.protocols import CURVE_FARS, Pairs, Verdict
 
 ONLY_SET = "pairs"
+
+
+@runtime_checkable
+class HasPairs(Protocol):
+    """A data set that says which of its images to compare."""
+
+    pairs: np.ndarray | Mapping[str, Pairs]
 
 
 class PairVerification(CollectingMetric):

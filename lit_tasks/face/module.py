@@ -11,14 +11,15 @@ from torch.optim import Optimizer
 
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.module import Losses, TaskModule
-from lit_tasks.core.normalize import Normalize
-from lit_tasks.core.optimizers import OptimizerFactory
-from lit_tasks.core.schedules import Schedule
+from lit_tasks.core.nn.normalize import Normalize
+from lit_tasks.core.optim.optimization import Optimization
+from lit_tasks.core.optim.optimizers import OptimizerFactory
+from lit_tasks.core.optim.schedules import Schedule
 from lit_tasks.face.losses import MarginSoftmax
 from lit_tasks.face.margins import Margin
-from lit_tasks.face.metrics import PairVerification
-from lit_tasks.face.optimizers import gradient_values, row_wise
-from lit_tasks.face.sharded_state import (
+from lit_tasks.face.metrics import HasPairs, PairVerification
+from lit_tasks.face.partial_fc.optimizers import gradient_values, row_wise
+from lit_tasks.face.partial_fc.sharded_state import (
     CENTRES,
     can_shard,
     change_centres,
@@ -58,8 +59,7 @@ class FaceRecognition(TaskModule):
 
     task = "face"
     headline = "accuracy"
-    scores_unseen_labels = True
-    output_name = "embeddings"
+    open_set = True
 
     def __init__(
         self,
@@ -83,13 +83,10 @@ class FaceRecognition(TaskModule):
     ) -> None:
         super().__init__(
             net,
-            normalize=Normalize([0.5] * 3, [0.5] * 3) if normalize else None,
-            lr=lr,
-            optimizer=optimizer,
-            schedule=schedule,
-            decay_norms_and_biases=decay_norms_and_biases,
-            reference_batch_size=reference_batch_size,
-            compile=compile,
+            Normalize([0.5] * 3, [0.5] * 3) if normalize else None,
+            lr,
+            Optimization(optimizer, schedule, decay_norms_and_biases, reference_batch_size),
+            compile,
         )
         size = embedding_size or int(getattr(net, "embedding_size", 512))
         self.head = MarginSoftmax(
@@ -108,7 +105,7 @@ class FaceRecognition(TaskModule):
         return Losses({"margin_softmax": loss}, accuracy)
 
     def make_metric(self, dataset: Any) -> PairVerification:
-        return PairVerification(getattr(dataset, "pairs", None))
+        return PairVerification(dataset.pairs if isinstance(dataset, HasPairs) else None)
 
     def score(self, batch: Sequence[Tensor], metric: PairVerification) -> None:
         images, ids = batch
@@ -123,7 +120,7 @@ class FaceRecognition(TaskModule):
         return fused.sum(0), embeddings.norm(dim=2).mean(0)
 
     def write_reports(self, folder: Path, split: str) -> None:
-        cast(PairVerification, self.metric).draw(folder / "pictures" / f"{split}_roc.png")
+        cast(PairVerification, self._metric).draw(folder / "pictures" / f"{split}_roc.png")
 
     def make_optimizer(self, groups: list[dict[str, Any]], lr: float) -> Optimizer:
         optimizer = super().make_optimizer(groups, lr)
@@ -144,19 +141,15 @@ class FaceRecognition(TaskModule):
         else:
             self.head.clip_grad_norm_(clipped, gradient_clip_val)
 
-    def adopt(self, weights: dict[str, Any]) -> dict[str, Any]:
+    def convert_state_dict(self, weights: dict[str, Any]) -> dict[str, Any]:
         # Centres serve any margin, but only AdaFace has statistics.
         own = self.head.margin.state_dict(prefix="head.margin.") if CENTRES in weights else {}
-        return own | {
-            k: v for k, v in weights.items() if k in own or not k.startswith("head.margin.")
-        }
-
-    def own_share(self, weights: dict[str, Any]) -> dict[str, Any]:
-        return change_centres(weights, self.head.shard.cut)
+        kept = {k: v for k, v in weights.items() if k in own or not k.startswith("head.margin.")}
+        return change_centres(super().convert_state_dict(own | kept), self.head.shard.cut)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        checkpoint.update(self.own_share(checkpoint))
+        checkpoint.update(change_centres(checkpoint, self.head.shard.cut))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

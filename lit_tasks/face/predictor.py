@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,12 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import PathList
-from lit_tasks.core.images import channels_first, height_and_width, read_image, resize
+from lit_tasks.core.io.images import read_image
+from lit_tasks.core.io.paths import PathList
 from lit_tasks.core.predictor import Input, Predictor, Results, identity_of
 from lit_tasks.face.alignment import align_face
 from lit_tasks.face.formats.landmarks import read_landmarks
 from lit_tasks.face.module import FaceRecognition
+from lit_tasks.face.preprocessing import Preprocessing, preprocess
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +73,7 @@ class FacePredictor(Predictor[FaceRecognition]):
                     f"{self.landmark_file} has no row with a face for {path}. Add one."
                 )
             image = align_face(image, points)
-        return channels_first(resize(image, height_and_width(self.module.preprocessing["size"])))
+        return preprocess(image, cast(Preprocessing, self.module.preprocessing))
 
     def embed(self, batch: Sequence[Input]) -> Tensor:
         return F.normalize(self.module.embeddings(self.pixels(batch))[0])

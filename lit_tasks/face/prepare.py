@@ -5,17 +5,20 @@ import io
 import logging
 import os
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
+from lit_tasks.core.data.index import ImageFiles, LabelledImages
+from lit_tasks.core.data.label_folders import read_label_folders
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import PathList, read_bytes, replacing
-from lit_tasks.core.images import decode_image, encode_image, resize
-from lit_tasks.core.label_folders import LabelledImages, read_label_folders
-from lit_tasks.core.progress import in_parallel
+from lit_tasks.core.io.files import atomic_write, read_bytes
+from lit_tasks.core.io.images import decode_image, encode_image, resize
+from lit_tasks.core.io.paths import PathList
+from lit_tasks.core.io.progress import in_parallel
+from lit_tasks.face.formats.layout import identity_folders, read_any_pair_list
 from lit_tasks.face.formats.pair_bin import write_pair_bin
 from lit_tasks.face.formats.recordio import write_recordio
-from lit_tasks.face.layout import identity_folders, read_any_pair_list
 from lit_tasks.face.pairs import choose_held_out, draw_pairs
 
 log = logging.getLogger(__name__)
@@ -35,19 +38,19 @@ def pack_faces(input: Path, output: Path, image_size: int = 112, val_identities:
     """
     rec, val = output / "train.rec", output / "val.bin"
     _refuse_to_overwrite(rec, *([val] if val_identities else []))
-    found = _read_folders(input, "train")
+    all_paths, found = _read_folders(input, "train")
     held_out = np.zeros(len(found.names), bool)
     if val_identities:
         held_out = choose_held_out(found.labels, val_identities)
     for_val = held_out[found.labels]
-    paths = PathList(found.paths.folder, found.paths.names[~for_val])
+    paths = PathList(all_paths.folder, all_paths.names[~for_val])
     kept, labels = np.unique(found.labels[~for_val], return_inverse=True)
     if val_identities:
-        val_paths = PathList(paths.folder, found.paths.names[for_val])
+        val_paths = PathList(paths.folder, all_paths.names[for_val])
         val_pairs = _encoded_pairs(val_paths, draw_pairs(found.labels[for_val]), image_size)
     images = in_parallel(lambda i: _encoded(paths[i], image_size), range(len(paths)), "Packing")
     write_recordio(rec, images, labels, [found.names[label] for label in kept])
-    with replacing(output / "property") as file:
+    with atomic_write(output / "property") as file:
         file.write(f"{len(kept)},{image_size},{image_size}\n".encode())
     log.info(f"Wrote {len(paths):,} images of {len(kept):,} identities to {rec}.")
     if val_identities:
@@ -63,14 +66,14 @@ def make_pair_list(input: Path, output: Path) -> None:
         output: The list to write, such as pairs.txt. Its paths are relative to it.
     """
     _refuse_to_overwrite(output)
-    found = _read_folders(input, "val")
+    paths, found = _read_folders(input, "val")
     rows, text = draw_pairs(found.labels), io.StringIO()
-    folder = Path(os.path.relpath(found.paths.folder.resolve(), output.resolve().parent))
-    paths = PathList(folder, found.paths.names)
+    folder = Path(os.path.relpath(paths.folder.resolve(), output.resolve().parent))
+    paths = PathList(folder, paths.names)
     csv.writer(text, delimiter=" ", lineterminator="\n").writerows(
         (paths[first].as_posix(), paths[second].as_posix(), same) for first, second, same in rows
     )
-    with replacing(output) as file:
+    with atomic_write(output) as file:
         file.write(os.fsencode(text.getvalue()))
     log.info(f"Wrote {len(rows):,} pairs to {output}.")
 
@@ -85,18 +88,19 @@ def make_pair_bin(input: Path, output: Path, image_size: int = 112) -> None:
     """
     _refuse_to_overwrite(output)
     if input.is_dir():
-        found = _read_folders(input, "val")
-        paths, rows = found.paths, draw_pairs(found.labels)
+        paths, found = _read_folders(input, "val")
+        rows = draw_pairs(found.labels)
     else:
         paths, rows = read_any_pair_list(input)
     write_pair_bin(output, *_encoded_pairs(paths, rows, image_size))
     log.info(f"Wrote {len(rows):,} pairs to {output}.")
 
 
-def _read_folders(root: Path, split: str) -> LabelledImages:
+def _read_folders(root: Path, split: str) -> tuple[PathList, LabelledImages]:
     if not root.is_dir():
         raise InputError(f"There is no folder {root}. Set --input to the identities' folder.")
-    return read_label_folders(identity_folders(root, split))
+    found = read_label_folders(identity_folders(root, split))
+    return cast(ImageFiles, found.images).paths, found
 
 
 def _refuse_to_overwrite(*paths: Path) -> None:

@@ -2,76 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
-from torch import Tensor
 
-from lit_tasks.core.files import PathList
-from lit_tasks.core.images import channels_first, read_image, resize
-from lit_tasks.core.sampling import Samples
+from lit_tasks.core.data.index import Images
+from lit_tasks.core.data.samples import ImageBatch, Samples
+from lit_tasks.face.preprocessing import Preprocessing, preprocess
 from lit_tasks.face.protocols import Pairs
-
-
-class Images(Protocol):
-    """RGB images ``[H, W, 3]`` that are decoded on request."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, index: int, /) -> np.ndarray: ...
-
-    def name_of(self, index: int, /) -> str: ...
-
-
-@dataclass(frozen=True)
-class ImageFiles:
-    paths: PathList
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        return read_image(self.paths[index])
-
-    def name_of(self, index: int) -> str:
-        return str(self.paths[index])
-
-
-@dataclass(frozen=True)
-class Subset:
-    images: Images
-    rows: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        return self.images[int(self.rows[index])]
-
-    def name_of(self, index: int) -> str:
-        return self.images.name_of(int(self.rows[index]))
-
-
-@dataclass(frozen=True)
-class Identities:
-    """Images of known people.
-
-    Attributes:
-        labels: Each image's place in ``names``.
-        fingerprint: A digest of the content, whatever folder it is in.
-    """
-
-    images: Images
-    labels: np.ndarray
-    names: list[str]
-    fingerprint: str
-
-    def only(self, chosen: np.ndarray) -> "Identities":
-        """Those for which ``chosen [identities]`` is true, numbered from 0."""
-        rows = np.flatnonzero(chosen[self.labels])
-        labels = (np.cumsum(chosen) - 1)[self.labels[rows]]
-        names = [self.names[place] for place in np.flatnonzero(chosen)]
-        return Identities(Subset(self.images, rows), labels, names, self.fingerprint)
 
 
 @dataclass(frozen=True)
@@ -89,7 +26,7 @@ class TrainingFaces(Samples):
 
     images: Images
     labels: np.ndarray
-    size: tuple[int, int]
+    preprocessing: Preprocessing
     uses_draws = False
 
     def __len__(self) -> int:
@@ -98,8 +35,10 @@ class TrainingFaces(Samples):
     def name_of(self, index: int) -> str:
         return self.images.name_of(index)
 
-    def load(self, index: int, rng: np.random.Generator | None) -> tuple[Tensor, int]:
-        return channels_first(resize(self.images[index], self.size)), int(self.labels[index])
+    def load(self, index: int, rng: np.random.Generator | None) -> ImageBatch:
+        return ImageBatch(
+            preprocess(self.images.read(index), self.preprocessing), int(self.labels[index])
+        )
 
 
 @dataclass(eq=False)
@@ -107,7 +46,7 @@ class ScoredFaces(Samples):
     """``(image [3, H, W], id)`` for the images of some pair sets, one set after another."""
 
     sets: dict[str, PairSet]
-    size: tuple[int, int]
+    preprocessing: Preprocessing
     _starts: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
@@ -117,12 +56,16 @@ class ScoredFaces(Samples):
     def pairs(self) -> dict[str, Pairs]:
         return {name: one.pairs for name, one in self.sets.items()}
 
+    @property
+    def subjects(self) -> list[str]:
+        return [name for one in self.sets.values() for name in one.people]
+
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def load(self, index: int, rng: np.random.Generator | None) -> tuple[Tensor, int]:
+    def load(self, index: int, rng: np.random.Generator | None) -> ImageBatch:
         images, row = self._locate(index)
-        return channels_first(resize(images[row], self.size)), index
+        return ImageBatch(preprocess(images.read(row), self.preprocessing), index)
 
     def name_of(self, index: int) -> str:
         images, row = self._locate(index)

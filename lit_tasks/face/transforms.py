@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from lit_tasks.core.transforms import random_rectangles, sometimes, uniform
+from lit_tasks.core.data.augmentations import random_rectangles, sometimes, uniform
 
 
 class RandomWindow(nn.Module):

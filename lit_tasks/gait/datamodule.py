@@ -9,15 +9,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from lit_tasks.core.cache import digest
+from lit_tasks.core.data.samples import with_pixels
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import typed_path
-from lit_tasks.core.images import displayable
+from lit_tasks.core.io.cache import digest
+from lit_tasks.core.io.paths import typed_path
+from lit_tasks.core.io.pictures import displayable, write_grid
 from lit_tasks.gait import demo
+from lit_tasks.gait.evaluation.protocols import arrange, by_gallery_types, read_protocol
+from lit_tasks.gait.formats.layout import Partition, open_sequences
 from lit_tasks.gait.formats.tree import Sequences
-from lit_tasks.gait.layout import Partition, open_sequences
-from lit_tasks.gait.protocols import arrange, by_gallery_types, read_protocol
+from lit_tasks.gait.preprocessing import Preprocessing
 from lit_tasks.gait.samples import Clips
 from lit_tasks.gait.sampling import SubjectSampler
 from lit_tasks.gait.transforms import FrameChoice, reshaped
@@ -60,8 +62,7 @@ class GaitDataModule(TaskDataModule):
             of its clips, such as 0.08. It stands in for more subjects.
     """
 
-    demo_name = demo.NAME
-    write_demo = staticmethod(demo.write_demo)
+    demo = demo
 
     def __init__(
         self,
@@ -119,7 +120,7 @@ class GaitDataModule(TaskDataModule):
         return digest(keys, self._sequences.lengths)
 
     @property
-    def preprocessing(self) -> dict[str, Any]:
+    def preprocessing(self) -> Preprocessing:
         return {
             "frame_size": self.frame_size,
             "max_frames": self.choice.limit,
@@ -140,39 +141,35 @@ class GaitDataModule(TaskDataModule):
         rows, labels = _rows_of(sequences, subjects.scored)
         keys = np.asarray(sequences.keys[rows])
         protocol = self.protocols.get(split) or by_gallery_types(keys[:, 1], self.gallery_types)
-        trial, used = arrange(protocol, keys, subjects.probes)
-        return Clips(sequences, rows[used], labels[used], self.choice, trial)
+        probe_gallery, used = arrange(protocol, keys, subjects.probes)
+        return Clips(sequences, rows[used], labels[used], self.choice, probe_gallery)
 
     def train_sampler(self, world_size: int, rank: int) -> SubjectSampler:
         clips: Any = self.split("train")
         shape = self.sequences_per_subject, self.batch_size
-        return SubjectSampler(clips.labels, *shape, self.seed, world_size, rank)
+        return SubjectSampler(clips.labels, *shape, self._seed, world_size, rank)
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
+        moved = super().transfer_batch_to_device(batch, device, dataloader_idx)
         # A net plans its work from the lengths, which it could not read back without waiting.
-        moved = list(super().transfer_batch_to_device(batch, device, dataloader_idx))
-        moved[2:3] = batch[2:3]
-        return moved
+        return moved._replace(lengths=batch.lengths) if hasattr(batch, "lengths") else moved
 
-    def augmented(self, batch: Any) -> Any:
+    def augment_batch(self, batch: Any) -> Any:
         if not self.reshape_subjects:
-            return super().augmented(batch)
-        clips, labels, *lengths = batch
+            return super().augment_batch(batch)
+        clips, labels = batch[:2]
         # Not by rank, since a subject's clips are spread over the ranks.
-        rng = np.random.default_rng(self.place_in_run)
+        rng = np.random.default_rng([self._seed, self._epoch, self._batches_done])
         builds = torch.from_numpy(rng.standard_normal((len(self.names), 10), np.float32))
         own = builds.to(clips.device, non_blocking=True)[labels] * self.reshape_subjects
         clips = reshaped(clips / 255, own[:, :4], 1.5 * own[:, 4:])
-        return self.augment(clips), labels, *lengths
+        return with_pixels(batch, self._augment(clips))
 
-    def identities(self, split: str) -> list[str]:
-        clips: Any = self.split(split)
-        return clips.sequences.keys[clips.rows, 0].tolist() if clips else []
-
-    def pictures(self, batch: Any) -> list[np.ndarray]:
-        return [np.hstack(displayable(clip[:PICTURED_FRAMES, None])) for clip in batch[0]]
+    def draw_batch(self, batch: Any, path: Path) -> None:
+        strips = [np.hstack(displayable(clip[:PICTURED_FRAMES, None])) for clip in batch[0]]
+        write_grid(path, strips, captions=[self.names[n] for n in batch[1].tolist()])
 
     @cached_property
     def _sequences(self) -> Sequences:

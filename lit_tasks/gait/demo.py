@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from lit_tasks.core.images import write_image
+from lit_tasks.core.io.images import write_image
 
 NAME = "synthetic-walkers-1"
 HEIGHT, WIDTH = 128, 96

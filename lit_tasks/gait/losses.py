@@ -75,9 +75,11 @@ def _triplet_terms(points: Tensor, same: Tensor, most: int, margin: float) -> tu
     )
     losses = (factors * distances).sum((1, 2)) + margin * (triples.flatten() > 0)
     # A zero distance has no direction, and gets no gradient.
-    pulls = factors.div_(distances).masked_fill_(distances < 1e-6, 0)
-    pulls = pulls + pulls.mT
-    return losses, (pulls.sum(2, keepdim=True) * points).baddbmm_(pulls, points, alpha=-1)
+    grad_squares = factors.div_(distances).masked_fill_(distances < 1e-6, 0)
+    grad_squares = grad_squares + grad_squares.mT
+    return losses, (grad_squares.sum(2, keepdim=True) * points).baddbmm_(
+        grad_squares, points, alpha=-1
+    )
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """Gait retrieval scores."""
 
+import typing
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,14 +8,21 @@ import torch
 from torch import Tensor
 
 from lit_tasks.core.metrics import CollectingMetric
-from lit_tasks.gait.distances import Distance, distance_rows
-from lit_tasks.gait.protocols import Protocol, Trial
-from lit_tasks.gait.ranking import NO_MATE, first_mate_ranks, precisions
-from lit_tasks.gait.reranking import Reranking
+from lit_tasks.gait.evaluation.distances import Distance, distance_rows
+from lit_tasks.gait.evaluation.protocols import ProbeGallerySplit, Protocol
+from lit_tasks.gait.evaluation.ranking import NO_MATE, first_mate_ranks, precisions
+from lit_tasks.gait.evaluation.reranking import Reranking
 
 FAR = 1e30
 Scores = dict[str, float]
 Chunks = Iterator[tuple[Tensor, Tensor]]
+
+
+@typing.runtime_checkable
+class HasProbeGallery(typing.Protocol):
+    """A data set that says which of its sequences are probes, and which the gallery."""
+
+    probe_gallery: ProbeGallerySplit | None
 
 
 class GaitRetrieval(CollectingMetric):
@@ -23,7 +31,7 @@ class GaitRetrieval(CollectingMetric):
     With several conditions, each one's scores are named ``<condition>/<score>``.
 
     Args:
-        trial: The protocol and the sequences' roles. Without it, each sequence is a probe against
+        split: The protocol and the sequences' roles. Without it, each sequence is a probe against
             all the others.
         distance: Between two embeddings, the mean over their parts of this.
         reranking: How to re-rank, if at all.
@@ -35,27 +43,27 @@ class GaitRetrieval(CollectingMetric):
 
     def __init__(
         self,
-        trial: Trial | None = None,
+        split: ProbeGallerySplit | None = None,
         distance: Distance = "euclidean",
         reranking: Reranking | None = None,
     ) -> None:
         super().__init__("embeddings", "labels", "rows")
-        self.trial, self.distance, self.reranking = trial, distance, reranking
-        self.protocol = trial.protocol if trial else Protocol({}, gallery="one")
+        self.split, self.distance, self.reranking = split, distance, reranking
+        self.protocol = split.protocol if split else Protocol({}, gallery="one")
         self.matrices: dict[str, np.ndarray] = {}
         self.submission: list[list[int]] = []
 
     def update(self, embeddings: Tensor, labels: Tensor, rows: Tensor | None = None) -> None:
-        """Add ``embeddings [B, parts, D]``, subjects ``[B]``, and ``rows [B]`` in the trial."""
+        """Add ``embeddings [B, parts, D]``, subjects ``[B]``, and ``rows [B]`` in the split."""
         self.keep(embeddings, labels, torch.zeros_like(labels) if rows is None else rows)
 
     def compute(self) -> dict[str, Tensor]:
         embeddings, labels, rows = self.kept()
         everyone, seen = np.ones(len(rows), bool), rows.cpu().numpy()
         views, roles = np.zeros(len(rows), int), {"all": (everyone, everyone)}
-        if self.trial:
-            views = self.trial.views[seen]
-            roles = {name: (p[seen], g[seen]) for name, (p, g) in self.trial.roles.items()}
+        if self.split:
+            views = self.split.views[seen]
+            roles = {name: (p[seen], g[seen]) for name, (p, g) in self.split.roles.items()}
         self.matrices, self.submission, by_condition = {}, [], {}
         for name, masks in roles.items():
             probes, gallery = map(np.flatnonzero, masks)

@@ -7,18 +7,19 @@ from typing import Any, Literal, cast
 import torch
 from torch import Tensor, nn
 
-from lit_tasks.core.module import Losses, TaskModule
-from lit_tasks.core.normalize import Normalize
-from lit_tasks.core.optimizers import OptimizerFactory
-from lit_tasks.core.ranks import gather_rows
-from lit_tasks.core.schedules import Schedule
-from lit_tasks.gait.distances import Distance
+from lit_tasks.core.module import Losses, TaskModule, noise
+from lit_tasks.core.nn.distributed import gather_rows
+from lit_tasks.core.nn.normalize import Normalize
+from lit_tasks.core.optim.optimization import Optimization
+from lit_tasks.core.optim.optimizers import OptimizerFactory
+from lit_tasks.core.optim.schedules import Schedule
+from lit_tasks.gait.evaluation.distances import Distance
+from lit_tasks.gait.evaluation.reports import draw_view_matrices, write_submission, write_view_table
+from lit_tasks.gait.evaluation.reranking import Reranking
 from lit_tasks.gait.formats.opengait_weights import from_opengait, is_opengait
 from lit_tasks.gait.losses import PartClassifier, batch_all_triplet, nearest_neighbour_accuracy
-from lit_tasks.gait.metrics import GaitRetrieval
-from lit_tasks.gait.reports import draw_view_matrices, write_submission, write_view_table
-from lit_tasks.gait.reranking import Reranking
-from lit_tasks.gait.transforms import cut_width
+from lit_tasks.gait.metrics import GaitRetrieval, HasProbeGallery
+from lit_tasks.gait.preprocessing import cut_width
 
 MAX_PADDED_FRAMES = 8192
 EXAMPLE_FRAMES = 7
@@ -54,9 +55,7 @@ class GaitRecognition(TaskModule):
 
     task = "gait"
     headline = "rank1"
-    scores_unseen_labels = True
-    output_name = "embeddings"
-    free_axes = ("batch", "frames")
+    open_set = True
 
     def __init__(
         self,
@@ -80,13 +79,10 @@ class GaitRecognition(TaskModule):
     ) -> None:
         super().__init__(
             net,
-            normalize=Normalize([0.0], [1.0]) if normalize else None,
-            lr=lr,
-            optimizer=optimizer,
-            schedule=schedule,
-            decay_norms_and_biases=decay_norms_and_biases,
-            reference_batch_size=reference_batch_size,
-            compile=compile,
+            Normalize([0.0], [1.0]) if normalize else None,
+            lr,
+            Optimization(optimizer, schedule, decay_norms_and_biases, reference_batch_size),
+            compile,
         )
         parts, size = embedding_shape or tuple(getattr(net, "embedding_shape", (16, 256)))
         self.head = None
@@ -104,15 +100,17 @@ class GaitRecognition(TaskModule):
     def label_layer(self) -> nn.Module:
         return self.head or nn.Identity()
 
-    def adopt(self, weights: dict[str, Any]) -> dict[str, Any]:
-        return from_opengait(weights) if is_opengait(weights) else weights
+    def convert_state_dict(self, weights: dict[str, Any]) -> dict[str, Any]:
+        return super().convert_state_dict(
+            from_opengait(weights) if is_opengait(weights) else weights
+        )
 
-    def preprocessing_of(self, pixels: Tensor) -> dict[str, Any]:
+    def _preprocessing_of(self, pixels: Tensor) -> dict[str, Any]:
         return {"frame_size": pixels.shape[2]}
 
-    def example_shape(self, count: int) -> tuple[int, ...]:
-        size = self.preprocessing["frame_size"]
-        return count, EXAMPLE_FRAMES + count, size, cut_width(size)
+    def example_pixels(self, count: int) -> Tensor:
+        size = self._recorded("frame_size")
+        return noise(count, EXAMPLE_FRAMES + count, size, cut_width(size)).to(self.device)
 
     def forward(self, pixels: Tensor, lengths: Tensor | None = None) -> Tensor:
         clips = self.normalize(pixels)
@@ -132,20 +130,21 @@ class GaitRecognition(TaskModule):
         )
 
     def make_metric(self, dataset: Any) -> GaitRetrieval:
-        return GaitRetrieval(getattr(dataset, "trial", None), self.distance, self.reranking)
+        split = dataset.probe_gallery if isinstance(dataset, HasProbeGallery) else None
+        return GaitRetrieval(split, self.distance, self.reranking)
 
     def score(self, batch: Sequence[Tensor], metric: GaitRetrieval) -> None:
         metric.update(self.embeddings(batch[0], *batch[2:3]), batch[1], *batch[3:])
 
     def write_reports(self, folder: Path, split: str) -> None:
-        metric = cast(GaitRetrieval, self.metric)
-        if metric.trial and metric.matrices:
-            matrices = metric.matrices, metric.trial.view_names
+        metric = cast(GaitRetrieval, self._metric)
+        if metric.split and metric.matrices:
+            matrices = metric.matrices, metric.split.view_names
             write_view_table(folder / f"{split}_views.csv", *matrices)
             draw_view_matrices(folder / "pictures" / f"{split}_views.png", *matrices)
-        if metric.trial and metric.submission:
+        if metric.split and metric.submission:
             write_submission(
-                folder / f"{split}_submission.csv", metric.submission, metric.trial.keys
+                folder / f"{split}_submission.csv", metric.submission, metric.split.keys
             )
 
     def predict_step(self, batch: Any, batch_idx: int) -> Tensor:

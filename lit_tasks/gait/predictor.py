@@ -9,13 +9,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import PathList, files_in, image_names, own_images, subfolders
+from lit_tasks.core.io.folders import files_in, image_names, own_images, subfolders
+from lit_tasks.core.io.paths import PathList
 from lit_tasks.core.predictor import Input, Predictor, Results, identity_of
-from lit_tasks.gait.distances import distance_rows
+from lit_tasks.gait.evaluation.distances import distance_rows
 from lit_tasks.gait.formats.pickles import pickle_in, read_frames
 from lit_tasks.gait.formats.silhouettes import Conversion
 from lit_tasks.gait.module import GaitRecognition
-from lit_tasks.gait.transforms import cut_sides
+from lit_tasks.gait.preprocessing import cut_sides
 
 log = logging.getLogger(__name__)
 

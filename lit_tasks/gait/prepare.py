@@ -3,8 +3,8 @@
 import logging
 from pathlib import Path
 
-from lit_tasks.core.cache import node_lock, path_digest
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.io.cache import node_lock, path_digest
 from lit_tasks.gait.formats.silhouettes import Conversion
 from lit_tasks.gait.formats.store import open_store, write_store
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from lit_tasks.core.data.samplers import TrainSampler
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.sampling import TrainSampler
 
 
 class SubjectSampler(TrainSampler):

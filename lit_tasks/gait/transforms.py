@@ -7,22 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lit_tasks.core.data.augmentations import sometimes, uniform
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.transforms import sometimes, uniform
-from lit_tasks.gait.alignment import centred
-
-
-def cut_width(height: int) -> int:
-    return height - 2 * (height * 10 // 64)
-
-
-def cut_sides(frames: np.ndarray) -> np.ndarray:
-    """The middle of aligned frames ``[T, H, W]``, 44/64 of their height wide."""
-    height, width = frames.shape[1:]
-    kept = cut_width(height)
-    if width < kept:
-        return centred(frames, kept)
-    return frames[:, :, (width - kept) // 2 :][:, :, :kept]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,9 @@
 """Top-down pose estimation."""
 
-from lit_tasks.pose.codecs import Codec, DARKCodec, HRNetCodec, UDPCodec
+from lit_tasks.pose.codecs.base import Codec
+from lit_tasks.pose.codecs.dark import DARKCodec
+from lit_tasks.pose.codecs.hrnet import HRNetCodec
+from lit_tasks.pose.codecs.udp import UDPCodec
 from lit_tasks.pose.datamodule import PoseDataModule
 from lit_tasks.pose.losses import HeatmapMSE, heatmap_mse
 from lit_tasks.pose.metrics import KeypointScores

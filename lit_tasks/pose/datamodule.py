@@ -10,28 +10,27 @@ from typing import Any, cast
 
 import numpy as np
 from torch import nn
+from torch.utils.data import DataLoader
 
-from lit_tasks.core.cache import digest
-from lit_tasks.core.datamodule import TaskDataModule
+from lit_tasks.core.datamodule import NO_DATA, TaskDataModule, derived
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.files import typed_path
-from lit_tasks.core.images import Size, height_and_width
+from lit_tasks.core.io.cache import digest
+from lit_tasks.core.io.images import Size, height_and_width
+from lit_tasks.core.io.paths import typed_path
+from lit_tasks.core.io.pictures import displayable, write_grid
 from lit_tasks.pose import demo
 from lit_tasks.pose.annotations import Annotations
-from lit_tasks.pose.formats import mpii
-from lit_tasks.pose.formats.coco import read_detections
-from lit_tasks.pose.formats.photos import Exif
-from lit_tasks.pose.layout import find_annotations, read_annotations
+from lit_tasks.pose.formats.boxes import BoxFile
+from lit_tasks.pose.formats.layout import find_annotations, read_annotations
 from lit_tasks.pose.pictures import draw_skeleton
+from lit_tasks.pose.preprocessing import Convention, Exif, Framing, Preprocessing
 from lit_tasks.pose.samples import Crops
 from lit_tasks.pose.skeleton import (
-    COCO_EDGES,
-    COCO_SIGMAS,
     describe_mirroring,
     mirror_order,
     upper_body_mask,
 )
-from lit_tasks.pose.transforms import Convention, Draws, Framing, Jitter
+from lit_tasks.pose.transforms import Draws, Jitter
 
 log = logging.getLogger(__name__)
 
@@ -76,9 +75,7 @@ class PoseDataModule(TaskDataModule):
         cache_crops: Cut each person out once, into JPEGs in the cache folder, and train on those.
     """
 
-    demo_name = demo.NAME
-    label_kind = "keypoints"
-    write_demo = staticmethod(demo.write_demo)
+    demo = demo
 
     def __init__(
         self,
@@ -110,7 +107,7 @@ class PoseDataModule(TaskDataModule):
         cache_crops: bool = False,
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
-        for transform in self.augment.modules():
+        for transform in self._augment.modules():
             if GEOMETRIC.search(type(transform).__name__):
                 raise InputError(
                     f"{type(transform).__name__} would move the pixels and not the keypoints. "
@@ -133,48 +130,39 @@ class PoseDataModule(TaskDataModule):
 
     @property
     def names(self) -> list[str]:
-        return self._skeleton.names
+        return self._trained_on.names or [] if self.root == NO_DATA else self._skeleton.names
 
     @property
     def fingerprint(self) -> str:
         train = self._training_labels()
         return digest(train.photos.paths.names, train.poses.keypoints, train.poses.boxes.xywh)
 
-    @property
-    def preprocessing(self) -> dict[str, Any]:
-        categories = {"category_ids": self._skeleton.category_ids}
-        return self._preprocessing(self.names, self._skeleton.edges) | categories
-
-    def assumed(self, count: int) -> tuple[list[str], dict[str, Any]]:
-        known = {"COCO": (list(COCO_SIGMAS), COCO_EDGES), "MPII": (mpii.NAMES, mpii.EDGES)}
-        for source, (names, edges) in known.items():
-            if len(names) == count:
-                log.info(f"Taking the {count} keypoints for {source}'s. --data_root names others.")
-                return names, self._preprocessing(names, edges)
-        raise InputError(f"The weights have {count} keypoints. Give --data_root, which names them.")
-
-    def _preprocessing(self, names: list[str], edges: list[tuple[int, int]]) -> dict[str, Any]:
+    @derived
+    def preprocessing(self) -> Preprocessing:  # type: ignore[override]
+        skeleton = self._trained_on.preprocessing if self.root == NO_DATA else vars(self._skeleton)
         return {
             "size": self.framing.size,
             "padding": self.framing.padding,
             "convention": self.framing.convention,
             "exif": self.exif,
-            "edges": edges,
-            "mirror_order": mirror_order(names, self.flip_pairs),
+            "edges": skeleton["edges"],
+            "mirror_order": mirror_order(self.names, self.flip_pairs),
+            "category_ids": skeleton["category_ids"],
         }
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        split = "test" if stage == "test" and self.split("test") else "val"
-        if crops := cast(Crops | None, self.split(split)):
-            box_file, path = self.box_files[split], crops.labels.path
-            source = f"detector boxes of {box_file}" if box_file else f"labelled boxes of {path}"
-            share = ", the images of data.val_share" if self._path_of(split) is None else ""
-            log.info(f"Scores are on {len(crops):,} {source}{share}.")
-            if not crops.labels.tight_boxes and crops.labels.poses.head_sizes is None:
-                log.warning(f"There is no gt_valid.mat beside {path}, so there will be no PCKh.")
         if stage == "fit" and self.flip:
-            log.info(describe_mirroring(self.names, mirror_order(self.names, self.flip_pairs)))
+            log.info(describe_mirroring(self.names, self.preprocessing["mirror_order"]))
+
+    def _eval_loader(self, split: str) -> DataLoader[Any]:
+        loader, crops = super()._eval_loader(split), cast(Crops, self.split(split))
+        box_file, labels = self.box_files[split], crops.annotations
+        source = f"detector boxes of {box_file}" if box_file else f"labelled boxes of {labels.path}"
+        log.info(f"Scores are on {len(crops):,} {source}.")
+        if not labels.tight_boxes and labels.poses.head_sizes is None:
+            log.warning(f"There is no gt_valid.mat beside {labels.path}, so there will be no PCKh.")
+        return loader
 
     def read_split(self, split: str) -> Crops | None:
         labels = self._training_labels() if split == "train" else self._labels_of(split)
@@ -193,9 +181,10 @@ class PoseDataModule(TaskDataModule):
             category_ids=labels.category_ids or self._skeleton.category_ids,
         )
         box_file = self.box_files[split]
-        detections = (
-            read_detections(self.folder / typed_path(box_file), labels) if box_file else None
-        )
+        detections = None
+        if box_file:
+            boxed = BoxFile(self.folder / typed_path(box_file), labels.category_ids)
+            detections = boxed.for_split(labels)
         if detections is not None and self._path_of(split) is None:
             # The file's other images are trained on.
             detections = detections[np.isin(detections.images, labels.poses.boxes.images)]
@@ -209,19 +198,13 @@ class PoseDataModule(TaskDataModule):
         if split != "train":
             return Crops(labels, self.framing, self.jitter, detections)
         crops = Crops(labels, self.framing, self._jitter_for_skeleton())
-        return crops.with_cutouts() if self.cache_crops else crops
+        return crops.with_crop_cache() if self.cache_crops else crops
 
-    def pictures(self, batch: Any) -> list[np.ndarray]:
-        pictures = super().pictures(batch)
+    def draw_batch(self, batch: Any, path: Path) -> None:
+        pictures = displayable(batch[0])
         for picture, points, visible in zip(pictures, batch[1].cpu(), batch[2].cpu(), strict=True):
             draw_skeleton(picture, points.numpy(), visible.numpy(), self._skeleton.edges)
-        return pictures
-
-    def captions(self, batch: Any) -> list[str]:
-        return []
-
-    def label_counts(self) -> np.ndarray:
-        return self._training_labels().poses.visible.sum(0)
+        write_grid(path, pictures)
 
     def _jitter_for_skeleton(self) -> Jitter:
         order = mirror_order(self.names, self.flip_pairs) if self.flip else None

@@ -7,8 +7,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from lit_tasks.core.drawing import mottled, noisy, random_colour, rotation
-from lit_tasks.core.images import write_image
+from lit_tasks.core.io.drawing import mottled, noisy, random_colour, rotation
+from lit_tasks.core.io.images import write_image
 
 NAME = "synthetic-figures-1"
 SIDE = 96

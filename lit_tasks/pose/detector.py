@@ -7,14 +7,10 @@ import numpy as np
 import torch
 from torchvision import models
 
-from lit_tasks.core.checkpoints import (
-    batch_counters,
-    check_weights_fit,
-    read_checkpoint,
-    weights_in,
-)
+from lit_tasks.core.checkpoint.format import read_checkpoint
+from lit_tasks.core.checkpoint.weights import load_weights
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.images import channels_first
+from lit_tasks.core.io.images import channels_first
 
 PERSON, MIN_SCORE = 1, 0.5
 
@@ -34,10 +30,7 @@ class Detector:
                 f"Cannot download the weights of {name}: {error}. Give --detector_weights."
             ) from error
         if weights:
-            own = self.net.state_dict()
-            found = batch_counters(own) | weights_in(read_checkpoint(weights))
-            check_weights_fit(found, own, weights)
-            self.net.load_state_dict(found)
+            load_weights(self.net, read_checkpoint(weights).weights, weights)
 
     def __call__(self, photo: np.ndarray, device: torch.device) -> list[list[float]]:
         """Each person's left, top, width, height and score."""

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from lit_tasks.core.blueprints import Rebuildable
+from lit_tasks.core.checkpoint.rebuild import Rebuildable
 from lit_tasks.core.errors import InputError
 
 

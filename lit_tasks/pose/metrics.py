@@ -1,5 +1,6 @@
 """Pose scores."""
 
+import typing
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,8 +9,8 @@ from torch import Tensor
 
 from lit_tasks.core.metrics import CollectingMetric
 from lit_tasks.pose.annotations import AREA_PER_BOX, Boxes, Poses, hulls
+from lit_tasks.pose.codecs.peaks import peaks_of
 from lit_tasks.pose.nms import Suppression, suppress
-from lit_tasks.pose.peaks import peaks_of
 from lit_tasks.pose.protocol import Protocol, Record, coco_records, coco_scores, point_scores
 
 CONFIDENT_PEAK = 0.2
@@ -25,6 +26,13 @@ def pose_confidence(box_scores: np.ndarray, peaks: np.ndarray) -> np.ndarray:
     """Each box's score times the mean of those of its peaks ``[N, K]`` that are confident."""
     confident = peaks > CONFIDENT_PEAK
     return box_scores * (peaks * confident).sum(1) / confident.sum(1).clip(min=1)
+
+
+@typing.runtime_checkable
+class HasProtocol(typing.Protocol):
+    """A data set that says what its poses are scored against."""
+
+    protocol: Protocol
 
 
 class KeypointScores(CollectingMetric):

@@ -8,16 +8,20 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from lit_tasks.core.checkpoint.format import Description
+from lit_tasks.core.data.provenance import Purpose
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import replacing
+from lit_tasks.core.io.files import atomic_write
 from lit_tasks.core.module import Losses, TaskModule
-from lit_tasks.core.normalize import normalization_for
-from lit_tasks.core.optimizers import OptimizerFactory
-from lit_tasks.core.output_layer import check_outputs, fit_output_layer
-from lit_tasks.core.schedules import Schedule
-from lit_tasks.pose.codecs import Codec, UDPCodec
+from lit_tasks.core.nn.normalize import normalization_for
+from lit_tasks.core.nn.output_layer import check_outputs, fit_output_layer
+from lit_tasks.core.optim.optimization import Optimization
+from lit_tasks.core.optim.optimizers import OptimizerFactory
+from lit_tasks.core.optim.schedules import Schedule
+from lit_tasks.pose.codecs.base import Codec
+from lit_tasks.pose.codecs.udp import UDPCodec
 from lit_tasks.pose.losses import HeatmapMSE
-from lit_tasks.pose.metrics import KeypointScores, peak_accuracy
+from lit_tasks.pose.metrics import HasProtocol, KeypointScores, peak_accuracy
 from lit_tasks.pose.nms import Suppression
 from lit_tasks.pose.pictures import SHOWN_POSES, Scored
 from lit_tasks.pose.skeleton import oks_sigmas
@@ -55,7 +59,6 @@ class PoseEstimation(TaskModule):
 
     task = "pose"
     headline = "ap"
-    output_name = "heatmaps"
 
     def __init__(
         self,
@@ -80,13 +83,10 @@ class PoseEstimation(TaskModule):
         fit_output_layer(net, num_keypoints, output_layer)
         super().__init__(
             net,
-            normalize=normalization_for(net) if normalize else None,
-            lr=lr,
-            optimizer=optimizer,
-            schedule=schedule,
-            decay_norms_and_biases=decay_norms_and_biases,
-            reference_batch_size=reference_batch_size,
-            compile=compile,
+            normalization_for(net) if normalize else None,
+            lr,
+            Optimization(optimizer, schedule, decay_norms_and_biases, reference_batch_size),
+            compile,
         )
         self.num_keypoints = num_keypoints
         self.output_layer = output_layer
@@ -96,6 +96,8 @@ class PoseEstimation(TaskModule):
         self.loss.check_count(num_keypoints)
         self.flip_test, self.bgr = flip_test, bgr
         self.nms, self.nms_threshold = nms, nms_threshold
+        if bgr:
+            self.normalize.register_forward_pre_hook(_blue_first)
         self._shown: Scored | None = None
 
     @property
@@ -112,16 +114,13 @@ class PoseEstimation(TaskModule):
         loss = self.loss(heatmaps, targets, weights)
         return Losses({"heatmap_mse": loss}, peak_accuracy(heatmaps, targets, weights))
 
-    def net_input(self, pixels: Tensor) -> Tensor:
-        return super().net_input(pixels.flip(1) if self.bgr else pixels)
-
     def heatmaps(self, crops: Tensor) -> Tensor:
         """``forward``, averaged with the mirrored crops' heatmaps if ``flip_test`` is on."""
         heatmaps = self(crops).float()
         if not self.flip_test:
             return heatmaps
         mirrored = self(crops.flip(-1)).float()[:, self._mirror_order()]
-        return (heatmaps + self.codec.unmirror(mirrored)) / 2
+        return (heatmaps + self.codec.flip_back(mirrored)) / 2
 
     def _mirror_order(self) -> list[int]:
         if (order := self.preprocessing.get("mirror_order")) is None:
@@ -138,9 +137,8 @@ class PoseEstimation(TaskModule):
     def make_metric(self, dataset: Any) -> KeypointScores:
         self._shown = None
         sigmas = oks_sigmas(self.sigmas, self.num_keypoints, self.names)
-        return KeypointScores(
-            sigmas, getattr(dataset, "protocol", None), self.nms, self.nms_threshold
-        )
+        protocol = dataset.protocol if isinstance(dataset, HasProtocol) else None
+        return KeypointScores(sigmas, protocol, self.nms, self.nms_threshold)
 
     def score(self, batch: Sequence[Tensor], metric: KeypointScores) -> None:
         crops, keypoints, visible, *origin = batch
@@ -158,17 +156,17 @@ class PoseEstimation(TaskModule):
         metric.update(points, peaks, keypoints, visible, *origin)
 
     def write_reports(self, folder: Path, split: str) -> None:
-        with replacing(folder / f"{split}_results.json") as file:
-            file.write(json.dumps(cast(KeypointScores, self.metric).results).encode())
+        with atomic_write(folder / f"{split}_results.json") as file:
+            file.write(json.dumps(cast(KeypointScores, self._metric).results).encode())
         if self._shown is not None:
             pictures, edges = folder / "pictures", self.preprocessing.get("edges", ())
             self._shown.write_poses(pictures / f"{split}_poses.png", edges)
             self._shown.write_heatmaps(pictures / f"{split}_heatmaps.png", self.names or [])
 
-    def check_fits(self, saved: dict[str, Any], to_fine_tune: bool = False) -> None:
-        super().check_fits(saved)
-        trained, used = _reading(saved["model"]["init_args"]), _reading(self.config["init_args"])
-        if trained != used and not to_fine_tune:
+    def load_description(self, saved: Description, purpose: Purpose) -> None:
+        super().load_description(saved, purpose)
+        trained, used = _reading(saved["model"]["init_args"]), _reading(self.init_args)
+        if trained != used and purpose != "fine_tune":
             raise InputError(
                 f"The checkpoint was trained with {trained}, not {used}, so its points would be "
                 "misplaced. Use its own config."
@@ -179,3 +177,7 @@ def _reading(init_args: dict[str, Any]) -> str:
     """The settings without which a net's heatmaps cannot be read."""
     codec = (init_args.get("codec") or {}).get("class_path", UDPCodec.__name__)
     return f"{codec.rpartition('.')[2]} and {'BGR' if init_args.get('bgr') else 'RGB'}"
+
+
+def _blue_first(normalize: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0].flip(1)

@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 from torch import Tensor
 
-from lit_tasks.core.images import displayable, resize, write_grid
+from lit_tasks.core.io.images import resize
+from lit_tasks.core.io.pictures import displayable, write_grid
 
 Edges = Sequence[Sequence[int]]
 WHITE, GREEN = (255, 255, 255), (40, 255, 40)

@@ -10,14 +10,16 @@ import numpy as np
 import torch
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import PathList, image_names, picture_folder, read_bytes, replacing
-from lit_tasks.core.images import (
+from lit_tasks.core.io.files import atomic_write, read_bytes
+from lit_tasks.core.io.folders import image_names, picture_folder
+from lit_tasks.core.io.images import (
     channels_first,
     decode_image,
     height_and_width,
     resize,
     write_image,
 )
+from lit_tasks.core.io.paths import PathList
 from lit_tasks.core.predictor import Input, Predictor, Results
 from lit_tasks.pose.detector import Detector
 from lit_tasks.pose.formats.boxes import BoxFile, PhotoBoxes
@@ -25,8 +27,8 @@ from lit_tasks.pose.metrics import CONFIDENT_PEAK, pose_confidence
 from lit_tasks.pose.module import PoseEstimation
 from lit_tasks.pose.nms import suppress
 from lit_tasks.pose.pictures import draw_skeleton
+from lit_tasks.pose.preprocessing import Framing, warp
 from lit_tasks.pose.skeleton import oks_sigmas
-from lit_tasks.pose.transforms import Framing, warp
 
 log = logging.getLogger(__name__)
 
@@ -171,7 +173,7 @@ class PosePredictor(Predictor[PoseEstimation]):
         write_image(self._overlay_folder / f"{one.name}.jpg", picture)
 
     def write(self, records: Iterable[Any], output: Path) -> Path:
-        with replacing(output / "results.json") as file:
+        with atomic_write(output / "results.json") as file:
             file.write(b"[")
             for number, record in enumerate(records):
                 file.write(f"{',' * (number > 0)}\n{json.dumps(record)}".encode())

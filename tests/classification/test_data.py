@@ -11,10 +11,10 @@ from torchvision import datasets, transforms
 
 from lit_tasks.classification import ClassificationDataModule
 from lit_tasks.classification.formats.idx import read_idx
+from lit_tasks.classification.preprocessing import centre_crop
 from lit_tasks.classification.sampling import BalancedSampler
-from lit_tasks.classification.transforms import centre_crop
 from lit_tasks.core import InputError
-from lit_tasks.core.images import write_image
+from lit_tasks.core.io.images import write_image
 
 
 def idx_bytes(array):
@@ -198,7 +198,7 @@ def test_a_resident_set_gives_the_same_batches_without_reading_again(tiny, tmp_p
         ClassificationDataModule(root, 24, batch_size=8, resident_mb=mb).train_dataloader()
         for mb in (1, 0)
     )
-    expected = list(read)
+    expected, _ = list(read), next(iter(kept))
     shutil.rmtree(root)
     torch.testing.assert_close(list(kept), expected, rtol=0, atol=0)
 
@@ -208,7 +208,9 @@ def test_the_resized_cache_stands_in_for_large_photos_until_they_change(tmp_path
         write_image(tmp_path / "data" / name, np.full((300, 400, 3), value, np.uint8))
 
     def cached():
-        return ClassificationDataModule("data", 32, cache_side=60).split("train").source.image(1)
+        return (
+            ClassificationDataModule("data", 32, cache_side=60).split("train").source.images.read(1)
+        )
 
     assert (cached().shape, cached().mean()) == ((60, 80, 3), 200)
     write_image(tmp_path / "data/b/1.png", np.full((90, 60, 3), 7, np.uint8))

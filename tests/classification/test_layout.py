@@ -7,7 +7,7 @@ import pytest
 
 from lit_tasks.classification import ClassificationDataModule
 from lit_tasks.core import InputError
-from lit_tasks.core.images import write_image
+from lit_tasks.core.io.images import write_image
 
 
 def opened(*folders, **tables):

@@ -53,7 +53,7 @@ def test_a_net_whose_last_layer_is_registered_first_can_name_it():
 
 def test_nets_bring_their_own_pixel_statistics():
     vit = ImageClassification(TimmNet("test_vit"), 2)
-    assert vit.normalization == {"mean": [0.5] * 3, "std": [0.5] * 3}
+    assert vit.normalize.statistics == {"mean": [0.5] * 3, "std": [0.5] * 3}
     module, grey = ImageClassification(TorchvisionNet("squeezenet1_1"), 2), torch.rand(2, 1, 8, 8)
     preset = models.SqueezeNet1_1_Weights.DEFAULT.transforms()
     mean, std = (torch.tensor(values).view(3, 1, 1) for values in (preset.mean, preset.std))

@@ -23,8 +23,8 @@ from lit_tasks.classification.reports import confusion_matrix, draw_mistakes
 from lit_tasks.classification.transforms import mix
 from lit_tasks.cli import main
 from lit_tasks.core import Schedule
-from lit_tasks.core.sampling import Draw
-from tests.support import assert_identical, callbacks_arg, refusal
+from lit_tasks.core.data.samples import Draw
+from tests.support import assert_identical, callbacks_arg, refusal, stock_trainer
 
 
 class OwnSet(torch.utils.data.Dataset):
@@ -203,7 +203,7 @@ def test_a_net_brings_its_input_size_and_a_checkpoint_keeps_its_own(new_run):
     module = ImageClassification.load_from_checkpoint(run.path())
     module.preprocessing["size"] = (48, 48)
     data = ClassificationDataModule(run.root)
-    data.suit(module)
+    stock_trainer().validate(module, data, verbose=False)
     assert data.split("val")[0][0].shape == (3, 48, 48)
 
 

@@ -52,7 +52,7 @@ def test_a_checkpoint_of_the_command_describes_itself(task, new_run):
     first = {"classification": "disc", "face": "train-000", "gait": "001", "pose": "hip"}[task]
     assert module.names[0] == first
     assert module.preprocessing
-    assert module.optimizer_factory(module.parameters(), 1).defaults["weight_decay"] == 0.05
+    assert module.make_optimizer(module.parameters(), 1).defaults["weight_decay"] == 0.05
 
 
 @pytest.mark.parametrize("task", MODULES)
@@ -72,8 +72,8 @@ def test_a_module_built_in_python_comes_back_with_its_settings():
     trained(module)
     loaded = ImageClassification.load_from_checkpoint("saved.ckpt", lr=0.3)
     assert_identical(loaded.eval()(IMAGES), module(IMAGES))
-    assert (loaded.lr, loaded.schedule.warmup) == (0.3, "1 steps")
-    assert loaded.optimizer_factory(loaded.parameters(), 1).defaults["momentum"] == 0.8
+    assert (loaded.lr, loaded.init_args["schedule"]["init_args"]["warmup"]) == (0.3, "1 steps")
+    assert loaded.make_optimizer(loaded.parameters(), 1).defaults["momentum"] == 0.8
 
 
 @pytest.mark.slow

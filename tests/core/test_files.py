@@ -4,9 +4,9 @@ import shutil
 
 import numpy as np
 
-from lit_tasks.core import label_folders
-from lit_tasks.core.images import read_image, write_image
-from lit_tasks.core.label_folders import read_label_folders
+from lit_tasks.core.data import label_folders
+from lit_tasks.core.data.label_folders import read_label_folders
+from lit_tasks.core.io.images import read_image, write_image
 
 RED = np.full((4, 6, 3), (255, 0, 0), np.uint8)
 
@@ -21,7 +21,7 @@ def test_label_folders_hold_only_visible_images_in_natural_order(tmp_path):
     found = pickle.loads(pickle.dumps(read_label_folders(tmp_path)))
     assert found.names == ["s2", "s10"]
     assert found.labels.tolist() == [0, 0, 0, 0, 1]
-    assert [found.paths[index] for index in range(5)] == [tmp_path / name for name in wanted]
+    assert [found.images.paths[index] for index in range(5)] == [tmp_path / name for name in wanted]
 
 
 def test_images_are_rgb(tmp_path):
@@ -38,7 +38,7 @@ def test_a_large_listing_is_cached_until_a_folder_changes(tmp_path, monkeypatch)
     read_label_folders(tmp_path)
     with monkeypatch.context() as patch:
         patch.delattr(label_folders, "image_names")
-        assert read_label_folders(tmp_path).paths[1] == tmp_path / "b/deep/1.png"
+        assert read_label_folders(tmp_path).images.paths[1] == tmp_path / "b/deep/1.png"
     write_image(tmp_path / "b/deep/2.png", RED)
     os.utime(tmp_path / "b/deep", (0, 0))
     assert read_label_folders(tmp_path).labels.tolist() == [0, 1, 1]

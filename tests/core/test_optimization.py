@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lit_tasks.classification import ImageClassification, TimmNet
 from lit_tasks.core import AverageWeights, Constant, Cosine, InputError, Polynomial, Steps
-from lit_tasks.core.optimizers import parameter_groups
-from lit_tasks.core.schedules import Timeline
+from lit_tasks.core.optim.optimizers import parameter_groups
+from lit_tasks.core.optim.schedules import Timeline
 from tests.support import stock_trainer
 
 

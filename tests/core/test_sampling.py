@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lit_tasks.core import InputError
-from lit_tasks.core.sampling import EvalSampler, TrainSampler
+from lit_tasks.core.data.samplers import EvalSampler, TrainSampler
 
 CASES = np.random.default_rng(0).integers(1, [90, 6, 5], size=(25, 3)).tolist()
 

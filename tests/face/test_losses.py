@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from lit_tasks.core import InputError
-from lit_tasks.face import AdaFace, Margin, MarginSoftmax, PlainSoftmax, negatives
+from lit_tasks.face import AdaFace, Margin, MarginSoftmax, PlainSoftmax
+from lit_tasks.face.partial_fc import negatives
 from tests.face.inputs import head_inputs
 from tests.references import assert_digest, numbers
 
@@ -150,15 +151,3 @@ def test_half_precision_is_close_to_full(dtype):
 def test_a_label_without_a_centre_is_refused(label):
     with pytest.raises(InputError, match=r"0\.\.2"):
         MarginSoftmax(4, 3)(torch.randn(2, 4), torch.tensor([0, label]))
-
-
-def test_a_gradient_that_is_kept_is_not_overwritten_by_the_next():
-    head = MarginSoftmax(4, 6)
-
-    def gradient():
-        return torch.autograd.grad(head(torch.randn(3, 4), torch.arange(3))[0], head.centres)[0]
-
-    kept = gradient()[1:]
-    expected = kept.clone()
-    assert len({gradient().data_ptr() for _ in range(3)}) == 1
-    assert torch.equal(kept, expected)

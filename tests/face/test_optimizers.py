@@ -6,8 +6,9 @@ from torch import nn
 from torch.optim import SGD, Adam, AdamW, RMSprop
 
 from lit_tasks.core import InputError
-from lit_tasks.core.optimizers import fuse
-from lit_tasks.face import MarginSoftmax, optimizers, row_wise
+from lit_tasks.core.optim.optimizers import fuse
+from lit_tasks.face import MarginSoftmax, row_wise
+from lit_tasks.face.partial_fc import optimizers
 
 OPTIMIZERS = [
     partial(SGD, lr=0.1, momentum=0.9, weight_decay=0.1),

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from lit_tasks.core import InputError
-from lit_tasks.core.images import encode_image
+from lit_tasks.core.io.images import encode_image
 from lit_tasks.face import FaceDataModule
 from lit_tasks.face.formats import recordio
-from lit_tasks.face.layout import open_identities
+from lit_tasks.face.formats.layout import open_identities
 from tests.support import refusal
 
 IMAGES = np.random.default_rng(0).integers(256, size=(6, 8, 8, 3), dtype=np.uint8)
@@ -85,7 +85,9 @@ WRITERS = [write_rec, write_headerless, write_without_idx, write_tfrecord, write
 
 def content(root):
     found = open_identities(root)
-    return [(found.names[label], found.images[i].tolist()) for i, label in enumerate(found.labels)]
+    return [
+        (found.names[label], found.images.read(i).tolist()) for i, label in enumerate(found.labels)
+    ]
 
 
 WRITTEN = [(str(label), image.tolist()) for label, image in zip(LABELS, IMAGES, strict=True)]
@@ -208,7 +210,9 @@ def test_packs_that_mxnet_wrote(real_data):
         assert len(found.images) == pack["num_images"]
         for index, record in enumerate(images):
             assert int(found.names[found.labels[index]]) == np.ravel(record["label"])[0]
-            assert found.images[index].mean((0, 1)) == pytest.approx(record["mean_rgb"], abs=0.1)
+            assert found.images.read(index).mean((0, 1)) == pytest.approx(
+                record["mean_rgb"], abs=0.1
+            )
 
 
 @pytest.mark.realdata
@@ -217,8 +221,8 @@ def test_tfrecords_and_ofrecords_that_others_wrote(real_data):
         found = open_identities(real_data / "face" / kind)
         expected = json.loads((real_data / "face" / kind / "expected.json").read_text())
         assert found.labels.tolist() == [record["label"] for record in expected]
-        assert all(found.images[index].shape == (112, 112, 3) for index in range(6))
-    assert [sha256(found.images[i].tobytes()) for i in range(6)] == [
+        assert all(found.images.read(index).shape == (112, 112, 3) for index in range(6))
+    assert [sha256(found.images.read(i).tobytes()) for i in range(6)] == [
         r["img_sha256"] for r in expected
     ]
 

@@ -11,11 +11,11 @@ import torch
 
 from lit_tasks.cli import main
 from lit_tasks.core import InputError
-from lit_tasks.core.images import encode_image, write_image
+from lit_tasks.core.io.images import encode_image, write_image
 from lit_tasks.face import FaceDataModule, PairVerification, align_face
 from lit_tasks.face.formats.ijb import read_ijb
+from lit_tasks.face.formats.layout import read_any_pair_list
 from lit_tasks.face.formats.pair_bin import read_pair_bin
-from lit_tasks.face.layout import read_any_pair_list
 from tests.face.inputs import photo_and_landmarks, template_inputs
 from tests.references import assert_digest, numbers
 from tests.support import refusal
@@ -39,7 +39,7 @@ def test_a_bin_in_each_pickled_form(wrap, flags, protocol):
     Path("a.bin").write_bytes(pickle.dumps(([wrap(png) for png in PNGS], flags), protocol))
     found = read_pair_bin(Path("a.bin"))
     assert found.pairs.rows.tolist() == [[0, 1, 1], [0, 2, 0]]
-    assert [found.images[index].max() for index in range(len(found.images))] == [0, 1, 2]
+    assert [found.images.read(index).max() for index in range(len(found.images))] == [0, 1, 2]
 
 
 class Touches:
@@ -63,7 +63,7 @@ class Touches:
 def test_a_bad_bin_is_named_and_never_run(data, message):
     Path("a.bin").write_bytes(data)
     with pytest.raises(InputError, match=rf"a\.bin.*{message}"):
-        read_pair_bin(Path("a.bin")).images[2]
+        read_pair_bin(Path("a.bin")).images.read(2)
     assert not Path("touched").exists()
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from lit_tasks.cli import main
 from lit_tasks.face import FaceDataModule
+from lit_tasks.face.formats.layout import open_identities
 from lit_tasks.face.formats.recordio import read_record
-from lit_tasks.face.layout import open_identities
 from tests.support import refusal
 
 
@@ -36,7 +36,7 @@ def test_a_pack_has_insightfaces_header_and_trains_as_its_folders_do(tiny, new_r
 
 def test_packing_resizes_and_can_hold_out_identities(tiny):
     main(["prepare", "pack", f"--input={tiny['face']}", "--output=pack", "--val_identities=2"])
-    assert open_identities(Path("pack")).images[0].shape == (112, 112, 3)
+    assert open_identities(Path("pack")).images.read(0).shape == (112, 112, 3)
     images, same = pickle.loads(Path("pack/val.bin").read_bytes())
     assert len(images) == 2 * len(same)
     assert len(set(images)) == 16

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from lit_tasks.core import InputError
-from lit_tasks.core.images import write_image
+from lit_tasks.core.io.images import write_image
 from lit_tasks.gait import GaitDataModule
-from lit_tasks.gait.alignment import align_silhouette
 from lit_tasks.gait.formats import silhouettes
-from lit_tasks.gait.layout import open_sequences
+from lit_tasks.gait.formats.layout import open_sequences
+from lit_tasks.gait.preprocessing import align_silhouette
 from lit_tasks.gait.sampling import SubjectSampler
 from tests.gait.inputs import raw_frames
 from tests.references import assert_digest, numbers
@@ -88,7 +88,7 @@ def test_validation_subjects_are_unseen_and_batches_have_the_contracts_shape(tin
     val = data.split("val")
     subjects, types, _ = val.sequences.keys[val.rows].T
     assert set(subjects) == {"002", "007"}
-    assert np.array_equal(val.trial.roles["all"][1], types == "nm-01")
+    assert np.array_equal(val.probe_gallery.roles["all"][1], types == "nm-01")
 
 
 @pytest.mark.parametrize(
@@ -120,10 +120,10 @@ def test_batches_have_p_subjects_with_k_sequences_on_any_number_of_ranks(seed):
 def test_a_subject_is_reshaped_alike_in_all_clips_and_anew_at_each_step(tiny):
     data = GaitDataModule(tiny["gait"], 3, frame_size=32, reshape_subjects=0.08)
     batch = data.split("train")[0][0].expand(3, -1, -1, -1), torch.tensor([2, 5, 2])
-    first, other, again = data.augmented(batch)[0]
+    first, other, again = data.augment_batch(batch)[0]
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
     data.load_state_dict({"seed": 0, "epoch": 0, "batches_done": 1})
-    assert not torch.equal(first, data.augmented(batch)[0][0])
+    assert not torch.equal(first, data.augment_batch(batch)[0][0])
     data.reshape_subjects = 1e-9
-    torch.testing.assert_close(data.augmented(batch)[0], batch[0] / 255, atol=1e-4, rtol=0)
+    torch.testing.assert_close(data.augment_batch(batch)[0], batch[0] / 255, atol=1e-4, rtol=0)

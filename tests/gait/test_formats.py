@@ -8,10 +8,10 @@ import pytest
 
 from lit_tasks.cli import main
 from lit_tasks.core import InputError
-from lit_tasks.core.images import read_image, write_image
+from lit_tasks.core.io.images import read_image, write_image
 from lit_tasks.gait import GaitDataModule, pack_silhouettes
 from lit_tasks.gait.formats import pickles, silhouettes
-from lit_tasks.gait.layout import open_sequences
+from lit_tasks.gait.formats.layout import open_sequences
 from tests.support import refusal
 
 
@@ -193,7 +193,7 @@ def test_a_partition_splits_the_subjects(tiny, caplog):
     data = split(TRAIN_SET=["009", "002", "777"], TEST_SET=["001", "005"])
     assert data.names == ["002", "009"]
     assert "does not name: 003, 004" in caplog.text
-    assert set(data.split("val").trial.keys[:, 0]) == {"001", "005"}
+    assert set(data.split("val").probe_gallery.keys[:, 0]) == {"001", "005"}
     with pytest.raises(InputError, match="002 in both"):
         split(TRAIN_SET=["001", "002"], TEST_SET=["002"]).setup("fit")
     with pytest.raises(InputError, match="in quotes"):

@@ -10,9 +10,10 @@ import torch
 
 from lit_tasks.cli import main
 from lit_tasks.core import InputError
-from lit_tasks.gait import GaitRetrieval, Reranking, distances
-from lit_tasks.gait.protocols import arrange, read_protocol
-from lit_tasks.gait.reports import write_submission, write_view_table
+from lit_tasks.gait import GaitRetrieval, Reranking
+from lit_tasks.gait.evaluation import distances
+from lit_tasks.gait.evaluation.protocols import arrange, read_protocol
+from lit_tasks.gait.evaluation.reports import write_submission, write_view_table
 from tests.gait.inputs import LAYOUTS, scored_set
 from tests.references import assert_digest, numbers
 
@@ -25,8 +26,11 @@ def several_chunks(monkeypatch):
 
 
 def scored(protocol, keys, embeddings, listed=None, **arguments):
-    trial, used = arrange(read_protocol(protocol), keys, listed)
-    metric, labels = GaitRetrieval(trial, **arguments), torch.tensor(keys[used, 0].astype(int))
+    probe_gallery, used = arrange(read_protocol(protocol), keys, listed)
+    metric, labels = (
+        GaitRetrieval(probe_gallery, **arguments),
+        torch.tensor(keys[used, 0].astype(int)),
+    )
     for rows in torch.arange(len(used)).split(50):
         metric.update(embeddings[used][rows], labels[rows], rows)
     return {name: value.item() for name, value in metric.compute().items()}, metric
@@ -67,7 +71,7 @@ def test_grews_submission_equals_opengaits():
     keys, embeddings, _ = scored_set("grew")
     keys[::5, 1], keys[:, 2] = "03", [f"v{n}" for n in range(len(keys))]
     scores, metric = scored("grew_submission", keys, embeddings)
-    write_submission(Path("grew.csv"), metric.submission, metric.trial.keys)
+    write_submission(Path("grew.csv"), metric.submission, metric.split.keys)
     header, *rows = Path("grew.csv").read_text().splitlines()
     assert header == "videoId," + ",".join(f"rank{k}" for k in range(1, 21))
     assert (rows[:2], scores) == (EXPECTED["submission"], {})

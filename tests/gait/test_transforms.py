@@ -5,7 +5,8 @@ import torch
 
 from lit_tasks.core import RandomAffine
 from lit_tasks.gait import RandomPerspective, transforms
-from lit_tasks.gait.transforms import FrameChoice, cut_sides
+from lit_tasks.gait.preprocessing import cut_sides
+from lit_tasks.gait.transforms import FrameChoice
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import json
 import numpy as np
 from scipy.io import savemat
 
-from lit_tasks.core.images import write_image
+from lit_tasks.core.io.images import write_image
 from tests.references import normal
 
 PHOTO_SIZE = (300, 400)

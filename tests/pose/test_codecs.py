@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lit_tasks.pose import DARKCodec, HeatmapMSE, HRNetCodec, PoseEstimation, UDPCodec, heatmap_mse
-from lit_tasks.pose.transforms import Framing, moved
+from lit_tasks.pose.preprocessing import Framing, moved
 from tests.pose import inputs
 from tests.references import assert_digest, numbers
 from tests.support import refusal

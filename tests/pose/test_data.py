@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from lit_tasks.core import InputError, RandomFlip
-from lit_tasks.core.images import write_image
-from lit_tasks.core.sampling import Draw
+from lit_tasks.core.data.samples import Draw
+from lit_tasks.core.io.images import write_image
 from lit_tasks.pose import PoseDataModule
 from lit_tasks.pose.skeleton import COCO_SIGMAS, mirror_order, oks_sigmas
 
@@ -99,7 +99,7 @@ def test_the_usual_layouts_are_found(annotations, images, tiny, tmp_path):
         shutil.copy(tiny["pose"] / f"annotations/{split}.json", annotations.format(split))
     data = PoseDataModule(tmp_path)
     assert (len(data.split("train")), len(data.split("val"))) == (48, 7)
-    assert data.split("val").labels.photos.paths.folder == tmp_path / images.format("val")
+    assert data.split("val").annotations.photos.paths.folder == tmp_path / images.format("val")
 
 
 def test_a_geometric_augmentation_is_refused():

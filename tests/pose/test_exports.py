@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 
 from lit_tasks.cli import main
 from lit_tasks.core import InputError
-from lit_tasks.core.sampling import Draw
+from lit_tasks.core.data.samples import Draw
 from lit_tasks.pose import PoseDataModule
 from lit_tasks.pose.annotations import hulls
 from tests.support import assert_identical, refusal

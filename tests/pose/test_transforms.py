@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 from lit_tasks.core import InputError
-from lit_tasks.core.images import write_image
-from lit_tasks.core.sampling import Draw
+from lit_tasks.core.data.samples import Draw
+from lit_tasks.core.io.images import write_image
 from lit_tasks.pose import PoseDataModule
+from lit_tasks.pose.preprocessing import Framing, moved
 from lit_tasks.pose.skeleton import COCO_SIGMAS, upper_body_mask
-from lit_tasks.pose.transforms import Framing, Jitter, moved
+from lit_tasks.pose.transforms import Jitter
 
 NAMES = list(COCO_SIGMAS)
 POINTS = np.column_stack([np.arange(17) % 2 * 30 + 280, np.arange(17) * 10 + 200.0])
@@ -75,7 +76,7 @@ def test_cached_cutouts_give_the_crops_of_the_photo(image_size, tmp_path):
     whole, cut = (
         PoseDataModule(".", cache_crops=c, **settings).split("train") for c in (False, True)
     )
-    assert max(cut.cutouts.read(0, np.eye(2, 3))[0].shape) < (520 if image_size[0] > 32 else 300)
+    assert max(cut.crop_cache.read(0, np.eye(2, 3))[0].shape) < (520 if image_size[0] > 32 else 300)
     for seed in range(60):
         (expected, points, _), (crop, same_points, _) = whole[Draw(0, seed)], cut[Draw(0, seed)]
         assert np.array_equal(points, same_points)

@@ -1,1 +1,1 @@
-"""Files on disk to samples, one format a file."""
+"""Files on disk to samples, one format a file. ``layout`` chooses among them."""

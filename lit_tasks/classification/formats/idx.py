@@ -5,16 +5,38 @@ import math
 import re
 import struct
 import zlib
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from lit_tasks.classification.samples import Source
+from lit_tasks.core.data.index import Images, LabelledImages
 from lit_tasks.core.errors import InputError, some_of
 
 SPLIT_PREFIXES = {"train": "train", "val": "val", "test": "t10k|test"}
 MAX_IDX_BYTES = 2**32
 UINT8_MAGIC = b"\0\0\x08"
+
+
+@dataclass(frozen=True)
+class ArrayImages(Images):
+    """``pixels [N, H, W, C]`` of one file."""
+
+    pixels: np.ndarray
+    path: Path
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def read(self, index: int) -> np.ndarray:
+        return self.pixels[index]
+
+    def name_of(self, index: int) -> str:
+        return f"{self.path}, image {index}"
+
+    @property
+    def identity(self) -> np.ndarray:
+        return self.pixels
 
 
 def find_idx(root: Path, split: str, content: str = "images") -> Path | None:
@@ -28,7 +50,7 @@ def find_idx(root: Path, split: str, content: str = "images") -> Path | None:
     return found[0] if found else None
 
 
-def read_idx_split(root: Path, split: str) -> Source | None:
+def read_idx_split(root: Path, split: str) -> LabelledImages | None:
     """A split's images and labels, in memory. Classes are named by their numbers."""
     images_path, labels_path = find_idx(root, split), find_idx(root, split, "labels")
     if images_path is None:
@@ -43,7 +65,7 @@ def read_idx_split(root: Path, split: str) -> Source | None:
         )
     values, labels = np.unique(labels, return_inverse=True)
     images = images.reshape(*images.shape[:3], -1)
-    return Source(images, labels, [str(value) for value in values], images, str(images_path))
+    return LabelledImages(ArrayImages(images, images_path), labels, list(map(str, values)))
 
 
 def read_idx(path: Path) -> np.ndarray:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from lit_tasks.classification.samples import Source
+from lit_tasks.core.data.index import ImageFiles, LabelledImages
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import SPLIT_NAMES, PathList, is_image_name, natural_order
-from lit_tasks.core.tables import ImageTable, read_image_table
+from lit_tasks.core.io.folders import SPLIT_NAMES, is_image_name, natural_order
+from lit_tasks.core.io.paths import PathList
+from lit_tasks.core.io.tables import ImageTable, read_image_table
 
 LABEL_HEADS = ("label", "labels", "class", "class_name", "category", "target")
 SPLIT_HEADS = ("split", "set", "subset")
@@ -16,7 +17,7 @@ SPLIT_OF = {word: split for split, words in SPLIT_NAMES.items() for word in word
 EXAMPLE = "photos/1.jpg,cat"
 
 
-def read_label_list(path: Path, split: str, label_column: str | None) -> dict[str, Source]:
+def read_label_list(path: Path, split: str, label_column: str | None) -> dict[str, LabelledImages]:
     """The file's samples by split. Without a column of splits, they are all ``split``'s."""
     table = read_image_table(path, EXAMPLE)
     first = next(iter(table.rows.values()))
@@ -74,11 +75,11 @@ def _columns(table: ImageTable, path: Path, wanted: str | None) -> tuple[int, in
     return image_at, split_at, _label_column(table, path, wanted, {image_at, split_at})
 
 
-def _source(folder: Path, labels: dict[str, str]) -> Source:
+def _source(folder: Path, labels: dict[str, str]) -> LabelledImages:
     names = sorted(set(labels.values()), key=natural_order)
     number_of = {name: number for number, name in enumerate(names)}
     numbers = np.array([number_of[label] for label in labels.values()])
-    return Source.of_files(PathList(folder, labels), numbers, names)
+    return LabelledImages(ImageFiles(PathList(folder, labels)), numbers, names)
 
 
 def _split_column(table: ImageTable, image_at: int) -> int | None:

@@ -1,7 +1,8 @@
 """torchvision's data sets, and any other of ``(image, label)`` samples."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,42 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from lit_tasks.classification.samples import Source
-from lit_tasks.core.cache import node_lock
+from lit_tasks.core.data.index import Images, LabelledImages
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.io.cache import node_lock
 
 DatasetFactory = Callable[[str], Dataset]
 """Makes a data set from its root folder, as torchvision's classes do."""
 
 
-def read_dataset(factory: DatasetFactory, root: Path, split: str) -> Source:
+@dataclass(frozen=True)
+class DatasetImages(Images):
+    dataset: Any
+    split: str
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def read(self, index: int) -> np.ndarray:
+        return _image(self.dataset, index)
+
+    def name_of(self, index: int) -> str:
+        return f"{type(self.dataset).__name__}, {self.split}, image {index}"
+
+    @cached_property
+    def identity(self) -> np.ndarray:  # type: ignore[override]
+        return self.read(0)
+
+
+def is_repeatable(images: Images) -> bool:
+    """Whether an image is the same each time. A user's data set may augment as it reads."""
+    if not isinstance(images, DatasetImages):
+        return True
+    dataset = images.dataset
+    return type(dataset).__module__.startswith("torchvision.") and dataset.transform is None
+
+
+def read_dataset(factory: DatasetFactory, root: Path, split: str) -> LabelledImages:
     """Index a data set whose images are PIL's, arrays ``[H, W, C]`` or tensors ``[C, H, W]``."""
     try:
         with node_lock("download"):
@@ -34,11 +62,7 @@ def read_dataset(factory: DatasetFactory, root: Path, split: str) -> Source:
         names = [str(label) for label in range(labels.max() + 1)]
     if len(set(names)) < len(names):
         names = [f"{label} {name}" for label, name in enumerate(names)]
-    kind = type(dataset)
-    # Any other data set may augment as it reads.
-    repeatable = kind.__module__.startswith("torchvision.") and dataset.transform is None
-    origin = f"{kind.__name__}, {split}"
-    return Source(partial(_image, dataset), labels, names, _image(dataset, 0), origin, repeatable)
+    return LabelledImages(DatasetImages(dataset, split), labels, names)
 
 
 def _labels(dataset: Any) -> np.ndarray:

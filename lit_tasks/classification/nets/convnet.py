@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from lit_tasks.core.blueprints import Rebuildable
+from lit_tasks.core.checkpoint.rebuild import Rebuildable
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.images import Size, height_and_width
-from lit_tasks.core.layers import check_size, conv3x3
+from lit_tasks.core.io.images import Size, height_and_width
+from lit_tasks.core.nn.layers import check_size, conv3x3
 
 
 class ConvNet(Rebuildable, nn.Module):

@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lit_tasks.core.blueprints import Rebuildable
-from lit_tasks.core.images import height_and_width
-from lit_tasks.core.timm_models import run_timm_model, timm_model
+from lit_tasks.core.checkpoint.rebuild import Rebuildable
+from lit_tasks.core.io.images import height_and_width
+from lit_tasks.core.nn.timm_models import run_timm_model, timm_model
 
 
 class TimmNet(Rebuildable, nn.Module):

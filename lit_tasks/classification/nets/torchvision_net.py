@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 from torchvision import models
 
-from lit_tasks.core.blueprints import Rebuildable
+from lit_tasks.core.checkpoint.rebuild import Rebuildable
 from lit_tasks.core.errors import InputError
 
 

@@ -14,9 +14,9 @@ from lightning.pytorch.callbacks import Checkpoint, Timer
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from lit_tasks.core.callbacks.signals import StopRequest
-from lit_tasks.core.checkpoint_io import AtomicCheckpointIO
+from lit_tasks.core.checkpoint.atomic_io import AtomicCheckpointIO
 from lit_tasks.core.errors import InputError, RunError
-from lit_tasks.core.files import replacing
+from lit_tasks.core.io.files import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -207,5 +207,5 @@ def copy_last(folder: Path, names: list[str]) -> None:
         # The list is read back from a file, so it must not lead out of the folder.
         copy = folder / Path(name).name
         if not (copy.exists() and filecmp.cmp(folder / LAST, copy, shallow=False)):
-            with (folder / LAST).open("rb") as source, replacing(copy) as target:
+            with (folder / LAST).open("rb") as source, atomic_write(copy) as target:
                 shutil.copyfileobj(source, target)

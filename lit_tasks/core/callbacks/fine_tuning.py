@@ -1,14 +1,17 @@
 """Starting from trained weights, and freezing parts of the net."""
 
 import logging
+from pathlib import Path
 from typing import Any, cast
 
 from lightning import Callback, LightningModule, Trainer
 from torch import nn
 
-from lit_tasks.core.layers import batch_norms
+from lit_tasks.core.checkpoint.format import read_checkpoint
+from lit_tasks.core.checkpoint.weights import keys_of, load_weights, misfits
+from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.module import TaskModule
-from lit_tasks.core.weights import load_weights
+from lit_tasks.core.nn.layers import batch_norms
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +41,9 @@ class FineTune(Callback):
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self.weights is not None and trainer.ckpt_path is None:
             log.info(
-                load_weights(cast(TaskModule, module), self.weights, trainer.state.fn == "fit")
+                load_for_new_labels(
+                    cast(TaskModule, module), self.weights, trainer.state.fn == "fit"
+                )
             )
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -58,7 +63,7 @@ class FineTune(Callback):
         backbone_frozen = trainer.current_epoch < self.freeze_backbone_epochs
         if not (backbone_frozen or self.freeze_batch_norm):
             return
-        head = set(cast(TaskModule, module).new_layers.modules())
+        head = set(cast(TaskModule, module).label_layer.modules())
         self._frozen_norms = [norm.eval() for norm in batch_norms(module) if norm not in head]
         layers = set(module.modules()) - head if backbone_frozen else self._frozen_norms
         self._frozen = [p for layer in layers for p in layer.parameters(recurse=False)]
@@ -68,3 +73,21 @@ class FineTune(Callback):
         # would let ranks drift apart after the thaw. Optimisers skip a missing gradient.
         for parameter in self._frozen:
             parameter.grad = None
+
+
+def load_for_new_labels(module: TaskModule, path: str | Path, to_fine_tune: bool = True) -> str:
+    """Load all but a head that is for other labels, and return a report of what loaded."""
+    file, same_names = read_checkpoint(path), True
+    if file.is_ours:
+        module.load_description(file.description, "fine_tune" if to_fine_tune else "score")
+        same_names = file.description["names"] in (None, module.names)
+    weights, head = module.convert_state_dict(file.weights), keys_of(module.label_layer, module)
+    new = set() if same_names and not head & misfits(weights, module) else head
+    if new and not (to_fine_tune or module.open_set):
+        raise InputError(
+            f"{path} has no head for this data's labels. Fine-tune it with `fit` first."
+        )
+    load_weights(module, weights, path, skip=new)
+    count = len(module.state_dict())
+    report = f"Loaded {count - len(new)} of {count} tensors from {path}."
+    return report + (f" New for this data's labels: {some_of(sorted(new))}." if new else "")

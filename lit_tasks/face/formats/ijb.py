@@ -5,13 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+from lit_tasks.core.data.index import ImageFiles
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import PathList, files_in, read_text
-from lit_tasks.core.images import read_image
+from lit_tasks.core.io.files import read_text
+from lit_tasks.core.io.folders import files_in
+from lit_tasks.core.io.paths import PathList
 from lit_tasks.face.alignment import align_face
 from lit_tasks.face.formats.numbers import read_numbers
 from lit_tasks.face.protocols import TemplatePairs
-from lit_tasks.face.samples import ImageFiles, PairSet
+from lit_tasks.face.samples import PairSet
 
 IMAGES, LISTS = "loose_crop", "meta"
 LANDMARK_COLUMNS = "image x1 y1 x2 y2 x3 y3 x4 y4 x5 y5 score"
@@ -21,8 +23,8 @@ LANDMARK_COLUMNS = "image x1 y1 x2 y2 x3 y3 x4 y4 x5 y5 score"
 class AlignedFaces(ImageFiles):
     landmarks: np.ndarray
 
-    def __getitem__(self, index: int) -> np.ndarray:
-        return align_face(read_image(self.paths[index]), self.landmarks[index])
+    def read(self, index: int) -> np.ndarray:
+        return align_face(super().read(index), self.landmarks[index])
 
 
 def is_ijb(folder: Path) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.tables import read_image_table
+from lit_tasks.core.io.tables import read_image_table
 
 EXAMPLE = "photo.jpg x1 y1 x2 y2 x3 y3 x4 y4 x5 y5"
 

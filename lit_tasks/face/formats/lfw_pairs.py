@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import IMAGE_SUFFIXES, PathList, read_text, subfolders
+from lit_tasks.core.io.files import read_text
+from lit_tasks.core.io.folders import IMAGE_SUFFIXES, subfolders
+from lit_tasks.core.io.paths import PathList
 
 SEPARATORS = re.compile(r'[\s,;|"]+')
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import read_text
+from lit_tasks.core.io.files import read_text
 
 
 def read_numbers(path: Path, columns: str, dtype: DTypeLike, skip: int = 0) -> np.ndarray:

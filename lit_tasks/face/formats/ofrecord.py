@@ -7,16 +7,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from lit_tasks.core.images import decode_image
+from lit_tasks.core.data.index import LabelledImages
+from lit_tasks.core.io.images import decode_image
 from lit_tasks.face.formats import packs
 from lit_tasks.face.formats.features import first_value, parse_features
 from lit_tasks.face.formats.packs import read_exactly
-from lit_tasks.face.samples import Identities
 
 KINDS = ("bytes", "float", "double", "int32", "int64")
 
 
-def open_ofrecords(paths: Sequence[Path]) -> Identities:
+def open_ofrecords(paths: Sequence[Path]) -> LabelledImages:
     return packs.open_scanned_pack(paths, _read_label, _read_image)
 
 

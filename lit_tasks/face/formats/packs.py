@@ -7,10 +7,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from lit_tasks.core.cache import cached_folder, digest, files_digest, mapped_array
+from lit_tasks.core.data.index import Images, LabelledImages
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.progress import tracked
-from lit_tasks.face.samples import Identities
+from lit_tasks.core.io.cache import cached_folder, files_digest, mapped_array
+from lit_tasks.core.io.progress import tracked
 
 RECORD = np.dtype([("file", "i4"), ("key", "i8"), ("offset", "i8"), ("label", "i8")])
 MAX_RECORD_BYTES = 2**28
@@ -50,7 +50,7 @@ def scan(
 
 
 @dataclass(frozen=True)
-class PackedImages:
+class PackedImages(Images):
     """Images in record files. ``read_image`` takes the file at a record, and the place's name."""
 
     paths: Sequence[Path]
@@ -60,7 +60,7 @@ class PackedImages:
     def __len__(self) -> int:
         return len(self.records)
 
-    def __getitem__(self, index: int) -> np.ndarray:
+    def read(self, index: int) -> np.ndarray:
         number, key, offset, _ = self.records.item(index)
         path = self.paths[number]
         # Opened for each record, so that workers share no file position.
@@ -75,12 +75,16 @@ class PackedImages:
         number, key, *_ = self.records.item(index)
         return f"{self.paths[number]}, record {key}"
 
+    @property
+    def identity(self) -> np.ndarray:
+        return self.records
+
 
 def open_scanned_pack(
     paths: Sequence[Path],
     read_label: Callable[[BinaryIO], int],
     read_image: Callable[[BinaryIO, str], np.ndarray],
-) -> Identities:
+) -> LabelledImages:
     """``open_pack`` for a format that has no index of its own."""
     walk = scan(paths, read_label)
     return open_pack(paths, lambda: np.fromiter(tracked(walk, "Indexing"), RECORD), read_image)
@@ -91,7 +95,7 @@ def open_pack(
     index: Callable[[], np.ndarray],
     read_image: Callable[[BinaryIO, str], np.ndarray],
     other_sources: Iterable[Path] = (),
-) -> Identities:
+) -> LabelledImages:
     """A pack's identities, named by their labels. ``index`` lists its ``RECORD``s, once."""
 
     def build(folder: Path) -> None:
@@ -101,12 +105,10 @@ def open_pack(
         names, labels = np.unique(records["label"], return_inverse=True)
         for name, array in {"records": records, "names": names, "labels": labels}.items():
             np.save(folder / name, array)
-        (folder / "fingerprint").write_text(digest(records))
 
     folder = cached_folder(f"pack-1-{files_digest([*paths, *other_sources])}", build)
-    return Identities(
+    return LabelledImages(
         PackedImages(paths, mapped_array(folder / "records.npy"), read_image),
         mapped_array(folder / "labels.npy"),
         [str(label) for label in np.load(folder / "names.npy").tolist()],
-        (folder / "fingerprint").read_text(),
     )

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from lit_tasks.core.data.index import Images
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import replacing
-from lit_tasks.core.images import decode_image
-from lit_tasks.core.pickles import read_pickle
+from lit_tasks.core.io.files import atomic_write
+from lit_tasks.core.io.images import decode_image
+from lit_tasks.core.io.pickles import read_pickle
 from lit_tasks.face.protocols import Pairs
 from lit_tasks.face.samples import PairSet
 
 
 @dataclass(frozen=True)
-class EncodedImages:
+class EncodedImages(Images):
     """Image files end to end in one array, and where each first stood in ``path``."""
 
     path: Path
@@ -28,7 +29,7 @@ class EncodedImages:
     def __len__(self) -> int:
         return len(self.places)
 
-    def __getitem__(self, index: int) -> np.ndarray:
+    def read(self, index: int) -> np.ndarray:
         encoded = self.data[self.bounds[index] : self.bounds[index + 1]]
         return decode_image(encoded, f"{self.name_of(index)},")
 
@@ -67,5 +68,5 @@ def _encoded(image: Any) -> bytes:
 def write_pair_bin(path: Path, images: Sequence[bytes], rows: np.ndarray) -> None:
     """Write the pairs ``(first, second, same)`` of some encoded images."""
     sides = [images[index] for index in rows[:, :2].ravel()]
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         pickle.dump((sides, rows[:, 2].astype(bool).tolist()), file, protocol=4)

@@ -14,14 +14,15 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from lit_tasks.core.data.index import LabelledImages
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import files_in, read_json, replacing
-from lit_tasks.core.images import decode_image
-from lit_tasks.core.progress import tracked
+from lit_tasks.core.io.files import atomic_write, read_json
+from lit_tasks.core.io.folders import files_in
+from lit_tasks.core.io.images import decode_image
+from lit_tasks.core.io.progress import tracked
 from lit_tasks.face.formats import packs
 from lit_tasks.face.formats.numbers import read_numbers
 from lit_tasks.face.formats.packs import DamagedRecord, damaged, read_exactly
-from lit_tasks.face.samples import Identities
 
 MAGIC = 0xCED7230A
 MAGIC_BYTES = struct.pack("<I", MAGIC)
@@ -62,7 +63,7 @@ def _read_image(file: BinaryIO, source: str) -> np.ndarray:
     return decode_image(read_record(file).payload, source)
 
 
-def open_recordio(path: Path) -> Identities:
+def open_recordio(path: Path) -> LabelledImages:
     """A ``.rec`` file, through the ``.idx`` beside it if there is one."""
     listed = [idx for idx in files_in(path.parent, "*.idx") if idx.stem == path.stem][:1]
     found = packs.open_pack([path], lambda: _index(path, *listed), _read_image, listed)
@@ -175,11 +176,11 @@ def write_recordio(
     path: Path, images: Iterable[bytes], labels: np.ndarray, names: Sequence[str]
 ) -> None:
     """Write a ``.rec`` and its ``.idx`` as insightface does. ``labels`` rise from 0."""
-    with replacing(path) as rec, replacing(path.with_suffix(".idx")) as idx:
+    with atomic_write(path) as rec, atomic_write(path.with_suffix(".idx")) as idx:
         for key, record in _records(images, labels):
             idx.write(f"{key}\t{rec.tell()}\n".encode())
             write_record(rec, key, record)
-        with replacing(path.with_name(f"{path.stem}.{NAMES_FILE}")) as file:
+        with atomic_write(path.with_name(f"{path.stem}.{NAMES_FILE}")) as file:
             file.write(json.dumps(list(names), indent=0).encode())
 
 

@@ -9,15 +9,15 @@ from typing import Any, BinaryIO
 import google_crc32c
 import numpy as np
 
+from lit_tasks.core.data.index import LabelledImages
 from lit_tasks.face.formats import packs
 from lit_tasks.face.formats.features import first_value, parse_features
 from lit_tasks.face.formats.packs import DamagedRecord, read_exactly
-from lit_tasks.face.samples import Identities
 
 KINDS = ("bytes", "float", "int64")
 
 
-def open_tfrecords(paths: Sequence[Path]) -> Identities:
+def open_tfrecords(paths: Sequence[Path]) -> LabelledImages:
     return packs.open_scanned_pack(paths, _read_label, _read_image)
 
 

@@ -5,8 +5,8 @@ import math
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lit_tasks.core.blueprints import Rebuildable
-from lit_tasks.core.timm_models import TimmFeatures
+from lit_tasks.core.checkpoint.rebuild import Rebuildable
+from lit_tasks.core.nn.timm_models import TimmFeatures
 
 
 class GridNet(Rebuildable, nn.Module):

@@ -6,9 +6,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from lit_tasks.core.blueprints import Rebuildable
-from lit_tasks.core.images import Size, height_and_width
-from lit_tasks.core.layers import Stage, check_size, conv3x3, shortcut
+from lit_tasks.core.checkpoint.rebuild import Rebuildable
+from lit_tasks.core.io.images import Size, height_and_width
+from lit_tasks.core.nn.layers import Stage, check_size, conv3x3, shortcut
 
 BLOCKS = {
     10: (1, 1, 1, 1),

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from lit_tasks.core.blueprints import Rebuildable
-from lit_tasks.core.images import Size, height_and_width
-from lit_tasks.core.layers import check_size
+from lit_tasks.core.checkpoint.rebuild import Rebuildable
+from lit_tasks.core.io.images import Size, height_and_width
+from lit_tasks.core.nn.layers import check_size
 
 FINAL_CHANNELS = 512
 

@@ -5,9 +5,9 @@ from timm.layers import PatchEmbed
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
-from lit_tasks.core.blueprints import Rebuildable
-from lit_tasks.core.images import Size, height_and_width
-from lit_tasks.core.layers import Stage, check_size
+from lit_tasks.core.checkpoint.rebuild import Rebuildable
+from lit_tasks.core.io.images import Size, height_and_width
+from lit_tasks.core.nn.layers import Stage, check_size
 
 
 class FaceViT(Rebuildable, nn.Module):

@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.files import PathList, files_in, read_bytes
-from lit_tasks.core.listings import Arrays, Stamps, cached_listing, stamp
-from lit_tasks.core.pickles import read_pickle
-from lit_tasks.core.progress import in_parallel
+from lit_tasks.core.io.files import read_bytes
+from lit_tasks.core.io.folders import files_in
+from lit_tasks.core.io.listings import Arrays, Stamps, cached_listing, stamp
+from lit_tasks.core.io.paths import PathList
+from lit_tasks.core.io.pickles import read_pickle
+from lit_tasks.core.io.progress import in_parallel
 from lit_tasks.gait.formats.tree import check_length, map_frames, sequence_folders
 
 log = logging.getLogger(__name__)

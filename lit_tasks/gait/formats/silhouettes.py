@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from lit_tasks.core.cache import cache_root, digest, node_lock
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import image_names, own_images
-from lit_tasks.core.images import read_image
-from lit_tasks.core.progress import tracked
-from lit_tasks.gait.alignment import align_silhouette, centred, without_specks
+from lit_tasks.core.io.cache import cache_root, digest, node_lock
+from lit_tasks.core.io.folders import image_names, own_images
+from lit_tasks.core.io.images import read_image
+from lit_tasks.core.io.progress import tracked
 from lit_tasks.gait.formats.pickles import pickle_in, read_frames
 from lit_tasks.gait.formats.store import StoredSequences, open_store, write_store
 from lit_tasks.gait.formats.tree import check_length, sequence_folders
+from lit_tasks.gait.preprocessing import align_silhouette, centred, without_specks
 
 # The version rises whenever the alignment changes.
 CACHE_NAME = "silhouettes-3"

@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 
 from lit_tasks.core.errors import InputError, RunError, some_of
-from lit_tasks.core.files import read_text, replacing
-from lit_tasks.core.progress import in_parallel
+from lit_tasks.core.io.files import atomic_write, read_text
+from lit_tasks.core.io.progress import in_parallel
 from lit_tasks.gait.formats.tree import map_frames
 
 log = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ def write_store(
     if (folder / FRAMES).exists() and not begun_alike:
         raise other_data
     done = _reusable(folder, listed, header, wanted)
-    with replacing(folder / UNFINISHED) as file:
+    with atomic_write(folder / UNFINISHED) as file:
         file.writelines(f"{json.dumps(line)}\n".encode() for line in (header, *done))
     rest = sources[len(done) :]
     log.info(f"Aligning {len(rest):,} sequences into {folder}.")

@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.files import files_in, own_images, subfolders
-from lit_tasks.core.listings import Stamps, stamp
+from lit_tasks.core.io.folders import files_in, own_images, subfolders
+from lit_tasks.core.io.listings import Stamps, stamp
 
 log = logging.getLogger(__name__)
 

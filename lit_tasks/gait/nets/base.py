@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from lit_tasks.core.blueprints import Rebuildable
+from lit_tasks.core.checkpoint.rebuild import Rebuildable
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.layers import batch_norms
+from lit_tasks.core.nn.layers import batch_norms
 from lit_tasks.gait.nets.packing import Packing
 
 # A multiple of every net's time stride.

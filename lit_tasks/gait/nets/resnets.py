@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from lit_tasks.core.layers import Stage, conv3x3, guard_statistics, shortcut
+from lit_tasks.core.nn.layers import Stage, conv3x3, guard_statistics, shortcut
 from lit_tasks.gait.nets.base import GaitNet, pool_strips
 from lit_tasks.gait.nets.packing import Packing
 

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.files import PathList, read_json
-from lit_tasks.pose.annotations import hulls
+from lit_tasks.core.io.files import read_json
+from lit_tasks.core.io.paths import PathList
+from lit_tasks.pose.annotations import Annotations, Boxes, hulls
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class PhotoBoxes:
 
 
 class BoxFile:
-    """Finds a photo's boxes by the end of its path, or by its stem as the image id.
+    """Finds a photo's boxes by its id, by the end of its path, or by its stem as the id.
 
     Of several categories without keypoints, only ``categories`` are kept.
 
@@ -41,7 +42,7 @@ class BoxFile:
         detected: Whether the boxes are a detector's, which may repeat one another.
     """
 
-    def __init__(self, path: Path, categories: Collection[Any] = (1,)) -> None:
+    def __init__(self, path: Path, categories: Sequence[Any] = (1,)) -> None:
         self.path, document = path, read_json(path)
         self.detected = isinstance(document, list)
         self._by_name: dict[str, list[tuple[tuple[str, ...], PhotoBoxes]]] = defaultdict(list)
@@ -59,7 +60,7 @@ class BoxFile:
                     raise ValueError(f"a box of image {key} is not finite")
                 if min(width, height) > 0:
                     photo.rows.append([left, top, width, height, float(box.get("score", 1))])
-                    photo.categories.append(box.get("category_id", 1))
+                    photo.categories.append(box.get("category_id", categories[0]))
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             raise InputError(
                 f"{path} is no COCO annotation file, and no list of boxes that each have bbox and "
@@ -97,6 +98,31 @@ class BoxFile:
         if left and len(paths) > 1:
             log.warning(f"{self.path} has boxes for images that are not at hand: {some_of(left)}.")
         return found
+
+    def for_split(self, labels: Annotations) -> Boxes:
+        """The boxes by the image and category numbers of a labelled split."""
+        image_of, category_of = (
+            {id_: number for number, id_ in enumerate(ids)}
+            for ids in (labels.image_ids, labels.category_ids)
+        )
+        if unknown := self._by_id.keys() - image_of.keys():
+            raise InputError(
+                f"{self.path}: {labels.path} has no image {some_of(unknown, 3)}. "
+                "Use the boxes of this split."
+            )
+        rows = [
+            (image_of[image], category_of[category], *row)
+            for image, photo in self._by_id.items()
+            for row, category in zip(photo.rows, photo.categories, strict=True)
+            if category in category_of
+        ]
+        if not rows:
+            raise InputError(
+                f"{self.path} has no box of category {labels.category_ids}. Use others."
+            )
+        table = np.array(rows, np.float32)
+        images, categories = table[:, :2].astype(int).T
+        return Boxes(images, categories, table[:, 2:6], table[:, 6])
 
 
 def _posed(boxes: list[dict[str, Any]], categories: Collection[Any]) -> list[dict[str, Any]]:

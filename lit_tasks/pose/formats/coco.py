@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import read_json
 from lit_tasks.pose.annotations import AREA_PER_BOX, Annotations, Boxes, Poses, hulls
 from lit_tasks.pose.formats.photos import locate_photos
 
@@ -103,31 +102,3 @@ def _poses(
 
 def _numbers(ids: list[Any]) -> dict[Any, int]:
     return {id_: number for number, id_ in enumerate(ids)}
-
-
-def read_detections(path: Path, labels: Annotations) -> Boxes:
-    """A detector's results: ``image_id``, ``category_id``, ``bbox`` and ``score`` for each box."""
-    image_of, category_of = _numbers(labels.image_ids), _numbers(labels.category_ids)
-    rows = []
-    for place, found in enumerate(read_json(path), start=1):
-        try:
-            left, top, width, height, score = map(float, (*found["bbox"], found["score"]))
-            image, category = found["image_id"], found.get("category_id", labels.category_ids[0])
-            if image not in image_of:
-                raise InputError(
-                    f"{path}, box {place}: {labels.path} has no image {image}. "
-                    "Use the boxes of this split."
-                )
-        except (KeyError, TypeError, ValueError) as error:
-            if isinstance(error, InputError):
-                raise
-            raise InputError(f"{path}, box {place}: expected image_id, bbox and score.") from error
-        if category in category_of and min(width, height) > 0:
-            rows.append((image_of[image], category_of[category], left, top, width, height, score))
-    if not rows:
-        raise InputError(f"{path} has no box of category {labels.category_ids}. Use other boxes.")
-    table = np.array(rows)
-    images, categories = table[:, :2].astype(int).T
-    return Boxes(
-        images, categories, table[:, 2:6].astype(np.float32), table[:, 6].astype(np.float32)
-    )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.files import files_in
+from lit_tasks.core.io.folders import files_in
 from lit_tasks.pose.annotations import AREA_PER_BOX, Annotations, Boxes, Poses
 from lit_tasks.pose.formats.photos import locate_photos
 

@@ -3,23 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Literal
 
 import numpy as np
 from PIL import ExifTags, Image
 
+from lit_tasks.core.data.index import ImageFiles
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.files import PathList, read_bytes
-from lit_tasks.core.images import decode_image, open_header
-from lit_tasks.core.progress import tracked
+from lit_tasks.core.io.files import read_bytes
+from lit_tasks.core.io.images import decode_image, open_header
+from lit_tasks.core.io.paths import PathList
+from lit_tasks.core.io.progress import tracked
+from lit_tasks.pose.preprocessing import Exif
 
-Exif = Literal["auto", "upright", "stored"]
 SIDEWAYS = (5, 6, 7, 8)
 TURNED = (2, 3, 4, *SIDEWAYS)
 
 
 @dataclass(frozen=True)
-class Photos:
+class Photos(ImageFiles):
     """Image files.
 
     Attributes:
@@ -27,13 +28,12 @@ class Photos:
         upright: ``[N]``, whether each is turned by its EXIF tag.
     """
 
-    paths: PathList
     sizes: np.ndarray
     upright: np.ndarray
 
-    def read(self, number: int) -> np.ndarray:
-        path = self.paths[number]
-        return decode_image(read_bytes(path), path, upright=bool(self.upright[number]))
+    def read(self, index: int) -> np.ndarray:
+        path = self.paths[index]
+        return decode_image(read_bytes(path), path, upright=bool(self.upright[index]))
 
     def checked(self, numbers: np.ndarray, exif: Exif, source: Path) -> "Photos":
         """Read the headers of some, and settle which way up ``source`` labelled them."""

@@ -1,16 +1,16 @@
 """What the pose nets share: the last layers, and a start from ImageNet weights."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from lit_tasks.core.blueprints import Rebuildable
-from lit_tasks.core.checkpoints import fits, read_checkpoint, weights_in
-from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.timm_models import timm_model
+from lit_tasks.core.checkpoint.format import read_checkpoint
+from lit_tasks.core.checkpoint.rebuild import Rebuildable
+from lit_tasks.core.checkpoint.weights import load_weights
+from lit_tasks.core.nn.timm_models import timm_model
 
 WEIGHT_SUFFIXES = (".pth", ".pt", ".ckpt", ".bin", ".safetensors", ".tar")
 
@@ -56,17 +56,7 @@ def load_imagenet(trunk: nn.Module, pretrained: bool | str, default: str) -> Non
         return
     source = default if pretrained is True else pretrained
     if source.lower().endswith(WEIGHT_SUFFIXES) or Path(source).expanduser().exists():
-        weights = weights_in(read_checkpoint(source))
+        weights = read_checkpoint(source).weights
     else:
         weights = timm_model(source, True, False, {}).state_dict()
-    own = trunk.state_dict()
-    if wrong := [key for key in _learned(own) if not fits(key, weights, own)]:
-        raise InputError(
-            f"{source} is not an ImageNet model of this trunk: {len(wrong)} weights are missing or "
-            f"of another shape ({some_of(wrong, 3)}). Set pretrained to true for {default}."
-        )
-    trunk.load_state_dict({key: weights[key] for key in _learned(own)}, strict=False)
-
-
-def _learned(keys: Iterable[str]) -> list[str]:
-    return [key for key in keys if not key.endswith("num_batches_tracked")]
+    load_weights(trunk, weights, source, skip=weights.keys() - trunk.state_dict().keys())

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lit_tasks.core.timm_models import TimmFeatures
+from lit_tasks.core.nn.timm_models import TimmFeatures
 from lit_tasks.pose.nets.base import HeatmapNet, deconvolutions, load_imagenet
 
 

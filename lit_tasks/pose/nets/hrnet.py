@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.layers import conv3x3, shortcut
+from lit_tasks.core.nn.layers import conv3x3, shortcut
 from lit_tasks.pose.nets.base import HeatmapNet, load_imagenet
 
 MODULES_PER_STAGE = (1, 4, 3)

@@ -7,8 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from lit_tasks.core.images import Size, height_and_width
-from lit_tasks.core.layers import check_size
+from lit_tasks.core.io.images import Size, height_and_width
+from lit_tasks.core.nn.layers import check_size
 from lit_tasks.pose.nets.base import HeatmapNet, deconvolutions
 from lit_tasks.pose.nets.encoder import EncoderLayer, sine_positions
 from lit_tasks.pose.nets.hrnet import HRNetTrunk

@@ -1,0 +1,173 @@
+"""``LightningCLI`` with our defaults, our callbacks and the run folder."""
+
+import logging
+from contextlib import ExitStack
+from typing import Any
+
+import yaml
+from lightning import Trainer
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from lit_tasks.core.callbacks.checkpointing import copy_last
+from lit_tasks.core.checkpoint.format import CheckpointFile
+from lit_tasks.core.checkpoint.weights import load_weights
+from lit_tasks.core.data.provenance import Provenance
+from lit_tasks.core.datamodule import TaskDataModule
+from lit_tasks.core.errors import InputError
+from lit_tasks.core.inspection import contents
+from lit_tasks.core.io.files import atomic_write
+from lit_tasks.core.module import COUNT_ARGUMENTS, SMALLEST_COUNT, TaskModule
+from lit_tasks.core.nn.distributed import leave_group_at_exit
+from lit_tasks.runs.config import Config, portable
+from lit_tasks.runs.hardware import device_type, keep_freed_memory
+from lit_tasks.runs.parser import ShortErrorParser, add_sections
+from lit_tasks.runs.report import Report
+from lit_tasks.runs.resuming import plan_fit
+from lit_tasks.runs.start import decide_start
+from lit_tasks.runs.trainer_settings import trainer_changes
+
+log = logging.getLogger(__name__)
+
+
+def run(args: list[str]) -> None:
+    """Run ``fit``, ``validate`` or ``test``."""
+    leave_group_at_exit()
+    TaskCLI(
+        TaskModule,
+        TaskDataModule,
+        subclass_mode_model=True,
+        subclass_mode_data=True,
+        seed_everything_default=0,
+        parser_class=ShortErrorParser,
+        parser_kwargs={"prog": "lit-tasks"},
+        save_config_callback=None,
+        auto_configure_optimizers=False,
+        load_from_checkpoint_support=False,
+        args=args,
+    )
+
+
+class TaskCLI(LightningCLI):
+    """The command's ``LightningCLI``."""
+
+    model: TaskModule
+    datamodule: TaskDataModule
+
+    @staticmethod
+    def subcommands() -> dict[str, set[str]]:
+        stock = LightningCLI.subcommands()
+        # weights_only is no option: a checkpoint is never unpickled in full.
+        return {
+            name: stock[name] | {"weights_only", "verbose"} for name in ("fit", "validate", "test")
+        }
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        add_sections(parser)
+
+    def _parse_ckpt_path(self) -> None:
+        """Lightning would import the classes a checkpoint names, and let it overrule arguments."""
+
+    def before_instantiate_classes(self) -> None:
+        settings, fitting = self.config[self.subcommand], self.subcommand == "fit"
+        self.parsed = config = Config(self._parser(self.subcommand), settings)
+        self.folder = config.folder
+        start = decide_start(fitting, settings.ckpt_path, settings.fine_tune.weights, self.folder)
+        self.start, saved = start, start.description
+
+        # The weights come first, then the data, and then the model that is built for its labels.
+        settings.data = data = config.build_data()
+        if saved:
+            data.follow(Provenance(saved["names"], saved["preprocessing"]), start.purpose)
+        count = None
+        if not fitting and start.checkpoint and saved:
+            arguments = saved["model"]["init_args"]
+            count = next((arguments[name] for name in COUNT_ARGUMENTS & arguments.keys()), None)
+        elif not fitting and config.module_class.open_set:
+            # The head is not used, so the data needs no training split.
+            count = SMALLEST_COUNT
+        config.complete_model(count or len(data.names), bool(start.checkpoint or start.weights))
+
+    def after_instantiate_classes(self) -> None:
+        self.parsed.describe_to(self.model)
+        if saved := self.start.description:
+            self.model.load_description(saved, self.start.purpose)
+        elif self.model.preprocessing:
+            self.datamodule.follow(Provenance(None, self.model.preprocessing), self.start.purpose)
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        arguments = self.config_init[self.subcommand]["trainer"].as_dict()
+        self.report = Report()
+        if device_type(arguments["accelerator"]) == "cpu":
+            keep_freed_memory()
+        try:
+            return super().instantiate_trainer(
+                **trainer_changes(arguments, self.folder, self.report)
+            )
+        except ValueError as error:
+            raise InputError(str(error)) from error
+
+    def fit(self, model: TaskModule, datamodule: TaskDataModule, **_: Any) -> None:
+        config, folder = portable(self.parsed.plain, datamodule), self.folder
+        sizes = [len(datamodule.split(split) or ()) for split in ("train", "val")]
+        data = [datamodule.fingerprint, *sizes]
+        leader, is_new = self.trainer.is_global_zero, self.start.checkpoint is None
+        with ExitStack() as stack:
+            if leader:
+                stack.enter_context(folder.locked())
+            plan = plan_fit(folder, config, data, self.start)
+            self.report.origin = plan.origin
+            if leader:
+                copy_last(folder.checkpoints, plan.copies)
+            if plan.finished:
+                log.info(plan.message)
+                return
+            if leader and is_new and self.trainer.limit_val_batches:
+                _check_validation_is_readable(datamodule)
+            if leader:
+                stack.enter_context(folder.logging())
+                log.info(plan.message)
+                if is_new:
+                    folder.metrics.unlink(missing_ok=True)
+                with atomic_write(folder.config) as file:
+                    file.write(yaml.safe_dump(config, sort_keys=False).encode())
+            self.trainer.fit(model, datamodule, **self._restoring())
+            log.info(folder.summary(folder.read_metrics("val/")))
+
+    def validate(self, model: TaskModule, datamodule: TaskDataModule, **_: Any) -> None:
+        folder, testing = self.folder, self.subcommand == "test"
+        if self.start.checkpoint:
+            self.report.scored_step = _step_to_score(self.start.checkpoint, model)
+        with ExitStack() as stack:
+            if self.trainer.is_global_zero:
+                stack.enter_context(folder.logging())
+            if path := getattr(self.start.checkpoint or self.start.weights, "path", None):
+                log.info(f"Scoring {path}.")
+            else:
+                log.warning(f"No --ckpt_path and no {folder.last}: the net is untrained.")
+            score = self.trainer.test if testing else self.trainer.validate
+            score(model, datamodule=datamodule, verbose=False, **self._restoring())
+            log.info(folder.summary(folder.read_metrics("test/" if testing else "val/")))
+
+    def _restoring(self) -> dict[str, Any]:
+        """The Trainer's arguments for the start. It reads its own copy, so ours is let go."""
+        path = self.start.checkpoint.path if self.start.checkpoint else None
+        del self.start
+        return {"ckpt_path": path, "weights_only": True}
+
+    test = validate
+
+
+def _check_validation_is_readable(data: TaskDataModule) -> None:
+    """Scoring stops at a file that it cannot read, which is better known now than in an hour."""
+    if samples := data.split("val"):
+        for _, content in contents(samples, "Checking the validation split"):
+            if isinstance(content, InputError):
+                raise content
+
+
+def _step_to_score(file: CheckpointFile, model: TaskModule) -> int:
+    if "global_step" not in file.content:
+        raise InputError(f"{file.path} has bare weights. Score it as --fine_tune.weights.")
+    # Lightning would report weights that do not fit with a traceback.
+    load_weights(model, file.weights, file.path)
+    return file.content["global_step"]

@@ -1,0 +1,1 @@
+"""The checkpoint format, rebuilding a module from it, and other programs' weights."""

@@ -1,0 +1,102 @@
+"""The checkpoint file: its format version and safe reading."""
+
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypedDict
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file
+
+from lit_tasks.core.errors import InputError
+from lit_tasks.core.io.files import read_json
+from lit_tasks.core.io.paths import typed_path
+
+KEY = "lit_tasks"
+"""The entry of a Lightning checkpoint that describes the module."""
+FORMAT_VERSION = 1
+
+
+class Description(TypedDict):
+    """All that a checkpoint needs beside the weights, as plain data. docs/python.md explains it."""
+
+    format: int
+    task: str
+    model: dict[str, Any]
+    names: list[str] | None
+    normalization: dict[str, list[float]] | None
+    preprocessing: dict[str, Any]
+    scores: dict[str, float]
+
+
+@dataclass(frozen=True)
+class CheckpointFile:
+    """What our checkpoint, our export or another program's file of weights holds."""
+
+    path: Path | str
+    content: dict[str, Any]
+
+    @property
+    def is_ours(self) -> bool:
+        return KEY in self.content
+
+    @property
+    def weights(self) -> dict[str, Any]:
+        """The state dict, without DataParallel's prefix."""
+        nested = (self.content.get(key) for key in ("state_dict", "model"))
+        weights = next((value for value in nested if isinstance(value, dict)), self.content)
+        return {str(key).removeprefix("module."): value for key, value in weights.items()}
+
+    @property
+    def description(self) -> Description:
+        """In today's format."""
+        if not self.is_ours:
+            raise InputError(
+                f"{self.path} was not written by a lit_tasks module. To train from its weights or "
+                "score them, pass it as fine_tune.weights; to predict, describe it with --config."
+            )
+        saved = self.content[KEY]
+        if saved["format"] > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format {saved['format']}; this lit_tasks reads up to "
+                f"{FORMAT_VERSION}. Upgrade it."
+            )
+        return {"scores": {}} | saved
+
+
+def read_checkpoint(path: str | Path) -> CheckpointFile:
+    """Map tensors and read plain data. Code in the file is refused, never run."""
+    file = typed_path(path)
+    if not file.is_file():
+        raise InputError(f"There is no checkpoint {path}. Check the path.")
+    try:
+        content = _read(file)
+    # A damaged file can raise almost anything.
+    except Exception as error:
+        raise InputError(
+            f"{path} is damaged, is no checkpoint, or holds more than tensors and plain data. "
+            "Use another checkpoint."
+        ) from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} holds no weights by name. Use another checkpoint.")
+    if KEY not in content and description_beside(file).exists():
+        saved = read_json(description_beside(file))
+        if isinstance(saved, dict) and {"format", "task", "model"} <= saved.keys():
+            content = {"state_dict": content, KEY: saved}
+    return CheckpointFile(file, content)
+
+
+def _read(path: Path) -> Any:
+    if path.suffix.lower() != ".safetensors":
+        # Files from before torch 1.6 are no archives, and cannot be mapped.
+        return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    with safe_open(path, "pt") as file:
+        described = (file.metadata() or {}).get(KEY)
+    return {"state_dict": load_file(path)} | ({KEY: json.loads(described)} if described else {})
+
+
+def description_beside(path: Path) -> Path:
+    """Where a plain state dict has its description."""
+    return path.with_name(f"{path.name}.json")

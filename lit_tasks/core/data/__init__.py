@@ -1,0 +1,1 @@
+"""Samples to batches: indexes, samplers, loaders, workers and augmentation."""

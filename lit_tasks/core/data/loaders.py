@@ -1,0 +1,115 @@
+"""Fetching whole batches, and getting past training samples that cannot be read."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from lit_tasks.core.data.samples import Draw, Samples
+from lit_tasks.core.data.workers import start_worker
+from lit_tasks.core.errors import InputError
+
+log = logging.getLogger(__name__)
+
+MAX_UNREADABLE_SHARE = 0.01
+# The share is of at least this many samples, so that one early fault is no large share.
+MIN_SAMPLES_JUDGED = 10_000
+MAX_REPLACEMENTS = 20
+
+
+@dataclass(frozen=True)
+class Batches(Dataset[Any]):
+    """Has a ``DataLoader`` ask the samples for a batch at a time."""
+
+    samples: Samples
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, key: int | Draw) -> Any:
+        return self.samples[key]
+
+    def __getitems__(self, keys: Sequence[Any]) -> Any:
+        return self.samples.batch(keys)
+
+
+class TrainingBatches(Batches):
+    """Gives ``(batch, faults)``, where another sample stands in for each unreadable one."""
+
+    def __getitems__(self, keys: Sequence[Draw]) -> tuple[Any, list[str]]:
+        faults: list[str] = []
+        try:
+            return self.samples.batch(keys), faults
+        except InputError:
+            return self.samples.batch([self._readable(key, faults) for key in keys]), faults
+
+    def _readable(self, draw: Draw, faults: list[str]) -> Draw:
+        others = np.random.default_rng(draw.seed).integers(len(self), size=MAX_REPLACEMENTS)
+        for sample in (draw.sample, *others.tolist()):
+            try:
+                self.samples[Draw(sample, draw.seed)]
+            except InputError as error:
+                faults.append(str(error))
+            else:
+                return Draw(sample, draw.seed)
+        raise InputError(faults[-1])
+
+
+@dataclass
+class Unreadable:
+    """The distinct faults that this process has met in a training set of ``size`` samples."""
+
+    size: int
+    drawn: int = 0
+    faults: dict[str, None] = field(default_factory=dict)
+
+    def note(self, batch: Any, faults: list[str]) -> Any:
+        self.drawn += len(batch[0])
+        for fault in (fault for fault in faults if fault not in self.faults):
+            self.faults[fault] = None
+            judged = min(self.size, max(self.drawn, MIN_SAMPLES_JUDGED))
+            if len(self.faults) > MAX_UNREADABLE_SHARE * judged:
+                raise InputError(
+                    f"{fault}\nUnreadable so far: {len(self.faults):,}, which is over "
+                    f"{MAX_UNREADABLE_SHARE:.0%} of {judged:,} training samples. "
+                    "`lit-tasks inspect` lists them all."
+                )
+            log.warning(f"Training goes on without a sample ({len(self.faults):,} so far): {fault}")
+        return batch
+
+
+class TrainingLoader(DataLoader[Any]):
+    """Loads ``TrainingBatches``, and yields the plain batches."""
+
+    @cached_property
+    def unreadable(self) -> Unreadable:
+        return Unreadable(len(cast(Batches, self.dataset)))
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return (self.unreadable.note(*fetched) for fetched in super().__iter__())
+
+
+def loader_arguments(
+    batches: Batches, workers: int, device: torch.device, seed: int
+) -> dict[str, Any]:
+    """The ``DataLoader`` arguments that training and scoring share."""
+    workers *= batches.samples.in_workers
+    return {
+        "dataset": batches,
+        "collate_fn": _unchanged,
+        "num_workers": workers,
+        "persistent_workers": workers > 0,
+        "worker_init_fn": start_worker,
+        "pin_memory": batches.samples.in_workers and device.type not in ("cpu", "mps"),
+        # Without its own generator, starting a loader draws from the global one.
+        "generator": torch.Generator().manual_seed(seed),
+    }
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch

@@ -1,0 +1,1 @@
+"""Bytes: folders, images, tables, pickles and the cache."""

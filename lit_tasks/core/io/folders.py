@@ -1,0 +1,121 @@
+"""Finding images and splits in users' folders."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".bmp",
+    ".pgm",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".jfif",
+    ".gif",
+    ".avif",
+    ".heic",
+)
+OWN_MARK = ".lit_tasks"
+SPLIT_NAMES = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts ``2.png`` before ``10.png``."""
+    pieces = re.split(r"([0-9]+)", name)
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], name
+
+
+def _visible_entries(
+    folder: Path, wanted: Callable[[str], object] = bool
+) -> list[os.DirEntry[str]]:
+    """``wanted`` chooses by lower-case name, before the sort that a million names make slow."""
+    with os.scandir(folder) as scanned:
+        entries = list(scanned)
+    if any(entry.name == OWN_MARK for entry in entries):
+        return []
+    visible = [
+        e for e in entries if wanted(e.name.lower()) and e.name[0] != "." and e.name != "__MACOSX"
+    ]
+    return sorted(visible, key=lambda entry: natural_order(entry.name))
+
+
+def picture_folder(folder: Path) -> Path:
+    """Make a folder for our own pictures, which no listing takes for data.
+
+    One that already holds the user's files stays theirs.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    if not any(folder.iterdir()):
+        (folder / OWN_MARK).touch()
+    return folder
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """The folders in ``folder`` in natural order, without hidden ones."""
+    return [folder / entry.name for entry in _visible_entries(folder) if _is_subfolder(entry)]
+
+
+def _is_subfolder(entry: os.DirEntry[str]) -> bool:
+    """A link to a folder above it is none: it would repeat every file without end."""
+    if not (entry.is_dir() and entry.is_symlink()):
+        return entry.is_dir()
+    target = Path(entry).resolve()
+    return not any(above.resolve() == target for above in Path(entry).absolute().parents)
+
+
+def image_names(folder: Path, stamps: dict[Path, int] | None = None) -> list[str]:
+    """The images in and below ``folder``, relative to it, in natural order.
+
+    ``stamps`` is given the modification time of each folder, from before it was read.
+    """
+    if stamps is not None:
+        stamps[folder] = folder.stat().st_mtime_ns
+    names = []
+    for entry in _visible_entries(folder):
+        if _is_subfolder(entry):
+            names += [f"{entry.name}/{name}" for name in image_names(Path(entry), stamps)]
+        elif is_image_name(entry.name) and not entry.is_dir():
+            names.append(entry.name)
+    return names
+
+
+def own_images(folder: Path) -> list[str]:
+    """The images in ``folder`` itself, in natural order."""
+    return [entry.name for entry in _visible_entries(folder, is_image_name) if not entry.is_dir()]
+
+
+def broken_links(folder: Path) -> list[str]:
+    with os.scandir(folder) as entries:
+        links = [entry for entry in entries if entry.is_symlink() and entry.name[0] != "."]
+    return sorted(link.name for link in links if not Path(link).exists())
+
+
+def split_folder(root: Path, split: str) -> Path | None:
+    """The folder in ``root`` that holds ``train``, ``val`` or ``test``, in any letter case."""
+    named = _visible_entries(root, SPLIT_NAMES[split].__contains__)
+    return next((Path(entry) for entry in named if _is_subfolder(entry)), None)
+
+
+def is_named_for(path: Path, split: str) -> bool:
+    """Whether a word of a file's name is one for ``train``, ``val`` or ``test``."""
+    return bool(set(re.findall("[a-z]+", path.stem.lower())) & set(SPLIT_NAMES[split]))
+
+
+def files_in(folder: Path, pattern: str) -> list[Path]:
+    """The visible files in ``folder`` whose lower-case names match a glob, in natural order."""
+    matches = _visible_entries(folder, re.compile(fnmatch.translate(pattern)).match)
+    return [Path(entry) for entry in matches if entry.is_file()]

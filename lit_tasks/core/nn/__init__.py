@@ -1,0 +1,1 @@
+"""Layers and operations in plain torch that several tasks use."""

@@ -1,0 +1,61 @@
+"""Building any torch optimiser: parameter groups and the fused kernel."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import SGD, Adam, AdamW, Optimizer
+
+from lit_tasks.core.checkpoint.rebuild import class_path, describe
+
+OptimizerFactory = Callable[[Iterable, float], Optimizer]
+"""Makes an optimiser from parameters and a learning rate, as ``torch.optim.SGD`` does."""
+
+
+def parameter_groups(module: nn.Module, decay_norms_and_biases: bool) -> list[dict[str, Any]]:
+    """The trainable parameters, with those exempt from weight decay in a group of their own.
+
+    Exempt are vectors, and what a net names in timm's ``no_weight_decay()``.
+    """
+    trainable = {name: p for name, p in module.named_parameters() if p.requires_grad}
+    if decay_norms_and_biases:
+        return [{"params": list(trainable.values())}]
+    named = {
+        f"{prefix}.{name}"
+        for prefix, child in module.named_modules()
+        for name in getattr(child, "no_weight_decay", tuple)()
+    }
+    decayed: list[nn.Parameter] = []
+    exempt: list[nn.Parameter] = []
+    for name, parameter in trainable.items():
+        (exempt if parameter.ndim < 2 or name in named else decayed).append(parameter)
+    groups: list[dict[str, Any]] = [{"params": decayed}, {"params": exempt, "weight_decay": 0.0}]
+    return [group for group in groups if group["params"]]
+
+
+def fuse(optimizer: Optimizer, device: torch.device, clipped: bool) -> None:
+    """Switch to the fused kernel if there is one and the user has not chosen another."""
+    options = optimizer.defaults
+    if type(optimizer) not in (SGD, Adam, AdamW) or device.type not in ("cpu", "cuda", "mps"):
+        return
+    if options["fused"] is False or options["foreach"] is not None or options.get("dampening"):
+        return
+    for group in optimizer.param_groups:
+        group["fused"] = True
+        # Fused SGD leaves momentum uninitialised if fp16 skips the first step, and cannot start
+        # it for a layer that thaws later. Without dampening, zeros give the same updates.
+        for parameter in group["params"] if group.get("momentum") else ():
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    # This lets fp16's scaler unscale inside the kernel, with no host sync. Clipping has to see
+    # unscaled gradients first, so then the scaler does it.
+    optimizer._step_supports_amp_scaling = not clipped  # type: ignore[attr-defined]
+
+
+def describe_optimizer(factory: OptimizerFactory) -> dict[str, Any]:
+    """A factory as plain data. Only calling it shows what it builds."""
+    probe = factory([{"params": [nn.Parameter(torch.zeros(1, 1))]}], 1.0)
+    accepted = inspect.signature(type(probe)).parameters.keys() - {"lr"}
+    options = {name: value for name, value in probe.defaults.items() if name in accepted}
+    return {"class_path": class_path(type(probe)), "init_args": describe(options)}

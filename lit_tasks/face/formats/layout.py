@@ -1,0 +1,121 @@
+"""Telling from a path which format the faces or pairs in it have."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lit_tasks.core.data.index import ImageFiles, LabelledImages
+from lit_tasks.core.data.label_folders import read_label_folders
+from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.io.folders import SPLIT_NAMES, files_in, is_named_for, split_folder
+from lit_tasks.core.io.paths import PathList
+from lit_tasks.face.formats.ijb import is_ijb, read_ijb
+from lit_tasks.face.formats.lfw_pairs import is_lfw_list, read_lfw_pairs
+from lit_tasks.face.formats.ofrecord import open_ofrecords
+from lit_tasks.face.formats.pair_bin import read_pair_bin
+from lit_tasks.face.formats.pair_list import read_pair_list
+from lit_tasks.face.formats.recordio import open_recordio
+from lit_tasks.face.formats.tfrecord import open_tfrecords
+from lit_tasks.face.pairs import draw_pairs
+from lit_tasks.face.protocols import Pairs
+from lit_tasks.face.samples import PairSet
+
+DEFAULT_PAIR_LIST = "pairs.txt"
+
+
+def _open_one_recordio(paths: Sequence[Path]) -> LabelledImages:
+    # insightface's shuffling script leaves its copy beside the original.
+    paths = [path for path in paths if path.stem.lower() == "train"] or paths
+    if len(paths) > 1:
+        names = some_of(path.name for path in paths)
+        raise InputError(f"{paths[0].parent} has {names}. Set data.root to one of these files.")
+    return open_recordio(paths[0])
+
+
+PACKS: dict[str, Callable[[Sequence[Path]], LabelledImages]] = {
+    "*.rec": _open_one_recordio,
+    "*.tfrecord*": open_tfrecords,
+    "part-*[0-9]": open_ofrecords,
+}
+
+
+def open_identities(root: Path) -> LabelledImages:
+    """The training faces of a pack, or of a folder that has packs or identity folders."""
+    if root.is_file():
+        for pattern, open_pack in PACKS.items():
+            if root in files_in(root.parent, pattern):
+                return open_pack([root])
+        raise InputError(f"{root} is no .rec, .tfrecord or part-* file. Set data.root to a folder.")
+    train = split_folder(root, "train")
+    for folder in filter(None, (train, root)):
+        for pattern, open_pack in PACKS.items():
+            if paths := files_in(folder, pattern):
+                return open_pack(_for_training(paths))
+    return read_label_folders(identity_folders(root, "train"))
+
+
+def _for_training(paths: list[Path]) -> list[Path]:
+    """Those named for training, or else all that are not named for scoring."""
+    named = [path for path in paths if "train" in path.name.lower()]
+    others = [path for path in paths if not any(is_named_for(path, s) for s in ("val", "test"))]
+    if not (named or others):
+        raise InputError(f"{some_of(paths)}: no pack is for training. Set data.root to one file.")
+    return named or others
+
+
+def identity_folders(root: Path, split: str) -> Path:
+    """A split's folder, or ``root`` itself if it has no splits."""
+    folder = split_folder(root, split)
+    if folder is None and (
+        other := next(filter(None, (split_folder(root, s) for s in SPLIT_NAMES)), None)
+    ):
+        raise InputError(
+            f"{root} has {other.name}/ but no {split}/. Name the folder of the identities."
+        )
+    return folder or root
+
+
+def default_pair_sets(root: Path, split: str) -> list[Path]:
+    """What a folder offers to score for ``val`` or ``test``."""
+    if split == "val" and (lists := files_in(root, DEFAULT_PAIR_LIST)):
+        return lists[:1]
+    if folder := split_folder(root, split):
+        return [folder]
+    return files_in(root, "*.bin") if split == "val" else []
+
+
+def check_pair_set_exists(path: Path) -> None:
+    if not path.exists():
+        raise InputError(
+            f"There is no pair set {path}. Add it, or change data.val_pairs or data.test_pairs."
+        )
+
+
+def open_pair_sets(paths: Sequence[Path]) -> dict[str, PairSet]:
+    """Sets by the name of their file, and of its folder too where that is needed."""
+    for path in paths:
+        check_pair_set_exists(path)
+    for names in ([p.stem for p in paths], [f"{p.parent.name}-{p.name}" for p in paths]):
+        if len(set(names)) == len(paths):
+            return dict(zip(names, map(_open_pair_set, paths), strict=True))
+    raise InputError(f"Two pair sets have one name: {some_of(paths)}. Rename or remove one.")
+
+
+def _open_pair_set(path: Path) -> PairSet:
+    if path.is_dir():
+        return read_ijb(path) if is_ijb(path) else drawn_from(open_identities(path))
+    if path.suffix.lower() == ".bin":
+        return read_pair_bin(path)
+    paths, rows = read_any_pair_list(path)
+    people = {paths[row].parent.name for row in range(len(paths))}
+    return PairSet(ImageFiles(paths), Pairs(rows, len(paths)), sorted(people))
+
+
+def read_any_pair_list(path: Path) -> tuple[PathList, np.ndarray]:
+    return read_lfw_pairs(path) if is_lfw_list(path) else read_pair_list(path)
+
+
+def drawn_from(identities: LabelledImages) -> PairSet:
+    pairs = Pairs(draw_pairs(identities.labels), len(identities.images))
+    return PairSet(identities.images, pairs, identities.names)

@@ -1,0 +1,1 @@
+"""A margin softmax over millions of identities: sampled, and split over the ranks."""

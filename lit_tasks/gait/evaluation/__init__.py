@@ -1,0 +1,1 @@
+"""Which sequences are matched against which, and how the matches are ranked."""

@@ -1,0 +1,102 @@
+"""Running trained weights of any task on files."""
+
+import inspect
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from lightning import Fabric
+
+from lit_tasks.classification.predictor import ClassPredictor
+from lit_tasks.core.errors import InputError
+from lit_tasks.core.io.paths import typed_path
+from lit_tasks.core.module import TaskModule
+from lit_tasks.core.predictor import Predicted
+from lit_tasks.face.predictor import FacePredictor
+from lit_tasks.gait.predictor import GaitPredictor
+from lit_tasks.inference.loading import for_inference
+from lit_tasks.pose.predictor import PosePredictor
+from lit_tasks.runs.hardware import device_type, fastest_precision
+
+log = logging.getLogger(__name__)
+
+
+PREDICTORS: dict[str, Any] = {
+    "classification": ClassPredictor,
+    "face": FacePredictor,
+    "gait": GaitPredictor,
+    "pose": PosePredictor,
+}
+
+
+def predict(
+    ckpt_path: str | Path | TaskModule,
+    input: str | Path,
+    output: str | Path,
+    top_k: int | None = None,
+    gallery: str | Path | None = None,
+    threshold: float | None = None,
+    landmarks: str | Path | None = None,
+    boxes: str | Path | None = None,
+    detector: str | None = None,
+    detector_weights: str | Path | None = None,
+    overlays: bool | None = None,
+    batch_size: int | None = None,
+    accelerator: str = "auto",
+    devices: int = 1,
+    precision: Literal["32-true", "bf16-mixed", "16-mixed"] | None = None,
+    config: str | Path | None = None,
+    data_root: str | Path | None = None,
+    trust: Sequence[Any] | str = (),
+) -> Predicted:
+    """Run trained weights on a file or a folder.
+
+    Args:
+        ckpt_path: A checkpoint or exported .safetensors; in Python, also a module.
+        input: An image, or a folder of them at any depth. For gait, folders of frames or a .pkl.
+        output: The folder for the results.
+        top_k: Classification and gait: how many classes or matches to list; 5 by default.
+        gallery: Face and gait: a folder with a subfolder for each known identity.
+        threshold: Face: the cosine below which a face is unknown; by default validation's.
+        landmarks: Face: a table of each image's five points, to align it by.
+        boxes: Pose: COCO annotations or a detector's results. By default each image is one box.
+        detector: Pose: a torchvision detector of people, such as fasterrcnn_resnet50_fpn_v2.
+        detector_weights: Pose: its weights as a file, in place of the download.
+        overlays: Pose: false to write no pictures.
+        batch_size: The inputs of a batch; by default 64 images, 16 photos or 8 sequences.
+        accelerator: cpu, cuda or mps; by default the best at hand.
+        devices: How many to share the inputs among.
+        precision: By default the fastest that the hardware has, as in validation.
+        config: A config that describes the net, for another program's weights.
+        data_root: With config, the data that names the classes or keypoints.
+        trust: Import paths of your own classes that the checkpoint may name.
+    """
+    module = for_inference(ckpt_path, config, data_root, trust)
+    files = {"gallery": gallery, "landmarks": landmarks, "boxes": boxes}
+    files["detector_weights"] = detector_weights
+    given = {"top_k": top_k, "threshold": threshold, "detector": detector, "overlays": overlays}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    options |= {name: typed_path(path) for name, path in files.items() if path}
+    predictor = PREDICTORS[module.task]
+    for name in options.keys() - inspect.signature(predictor).parameters.keys():
+        raise InputError(f"--{name} is not for a {module.task} checkpoint. Leave it out.")
+    if min(n for n in (top_k, batch_size, devices) if n is not None) < 1:
+        raise InputError("top_k, batch_size and devices must each be 1 or more.")
+    launched = int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or 1)
+    if launched not in (1, devices):
+        raise InputError(
+            f"{launched} processes were launched. Use one node, and --devices {launched}."
+        )
+    try:
+        fastest: Any = precision or fastest_precision(device_type(accelerator))
+        fabric = Fabric(accelerator=accelerator, devices=devices, precision=fastest)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(str(error)) from error
+    done = predictor(module, **options).run(
+        typed_path(input), typed_path(output), fabric, batch_size
+    )
+    written = ", ".join(map(str, done.files))
+    log.info(f"Predicted: {done.inputs:,}. Unreadable: {done.unreadable:,}. Wrote {written}.")
+    return done

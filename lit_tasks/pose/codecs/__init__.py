@@ -1,0 +1,1 @@
+"""Keypoints to heatmaps and back, a batch at a time on the device."""
