@@ -11,7 +11,7 @@ from lit_tasks.gait import GaitBase, GaitRecognition
 from lit_tasks.pose import DeconvNet, PoseEstimation
 from tests.support import HEADLINES, TASKS, assert_identical, stock_trainer
 
-OUTPUT_SHAPES = {"classification": (4,), "face": (16,), "gait": (4, 8), "pose": (3, 8, 8)}
+OUTPUT_SHAPES = {"classification": (4,), "face": (16,), "gait": (4, 8), "pose": (3, 3)}
 
 
 def small_module(task, **arguments):
@@ -41,14 +41,14 @@ def test_it_trains_scores_and_reloads(task, dtype):
     before = sum(module.losses((pixels, *labels)).terms.values())
     trainer.fit(module, loader, loader)
     assert trainer.callback_metrics["train/loss"] < before
-    assert 0 <= trainer.callback_metrics[f"val/{HEADLINES[task]}"] <= 1
-    assert f"test/{HEADLINES[task]}" in trainer.test(module, loader, verbose=False)[0]
+    (tested,) = trainer.test(module, loader, verbose=False)
+    assert tested[f"test/{HEADLINES[task]}"] == module.scores[f"val/{HEADLINES[task]}"]
     (outputs,) = trainer.predict(module, loader)
     assert outputs.shape == (16, *OUTPUT_SHAPES[task])
 
     loaded = type(module).load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
     with torch.no_grad():
-        assert_identical(loaded.eval()(pixels), outputs)
+        assert_identical(loaded.eval().predict_step(pixels), outputs)
     assert loaded.lr == 0.01
 
 

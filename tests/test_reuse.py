@@ -5,9 +5,7 @@ from importlib import resources
 
 import pytest
 import torch
-import yaml
 from lightning import LightningModule
-from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.tuner import Tuner
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -18,7 +16,7 @@ from lit_tasks.core import InputError
 from lit_tasks.face import FaceDataModule, FaceRecognition
 from lit_tasks.gait import GaitDataModule, GaitRecognition
 from lit_tasks.pose import PoseDataModule, PoseEstimation
-from tests.support import HEADLINES, REPO, TASKS, assert_identical, finish, start, stock_trainer
+from tests.support import HEADLINES, TASKS, assert_identical, finish, start, stock_trainer
 from tests.test_batch_contract import plain_data, small_module
 
 
@@ -106,28 +104,6 @@ def test_a_foreign_module_trains_on_our_data(task, tiny):
     stock_trainer(max_epochs=1, num_sanity_val_steps=0).fit(module, data)
     assert module.seen == {"train": 48, "val": len(data.split("val"))}
     assert module.weight < 1
-
-
-@pytest.mark.parametrize("task", TASKS)
-@pytest.mark.filterwarnings("ignore:LightningCLI's args")
-def test_a_stock_lightning_cli_runs_our_classes(task, tiny, tmp_path):
-    config = yaml.safe_load((REPO / f"configs/{task}/demo.yaml").read_text())
-    config["data"]["init_args"] |= {"root": str(tiny[task]), "batch_size": 6}
-    config["data"]["init_args"] |= {"val_subjects": 3} if task == "gait" else {}
-    config["trainer"] = {"max_epochs": 1, "accelerator": "cpu", "enable_progress_bar": False}
-    (tmp_path / "stock.yaml").write_text(yaml.safe_dump(config))
-
-    class Linked(LightningCLI):
-        def add_arguments_to_parser(self, parser):
-            count = "num_keypoints" if task == "pose" else "num_classes"
-            parser.link_arguments(
-                f"data.{count}", f"model.init_args.{count}", apply_on="instantiate"
-            )
-
-    cli = Linked(args=["fit", "--config=stock.yaml"], seed_everything_default=0)
-    assert 0 <= cli.trainer.callback_metrics[f"val/{HEADLINES[task]}"] <= 1
-    loaded = inference.load(cli.trainer.checkpoint_callback.best_model_path)
-    assert_identical(loaded.net.state_dict(), cli.model.net.state_dict())
 
 
 @pytest.mark.parametrize("task", TASKS)

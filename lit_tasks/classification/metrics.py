@@ -130,6 +130,12 @@ class ClassScores(Metric):
             metric.update(logits, labels)
         self.worst.update(logits, labels, images)
 
+    def reset(self) -> None:
+        super().reset()
+        metric: Any
+        for metric in (self.top, self.confusions, self.worst, *self.others):
+            metric.reset()
+
     def compute(self) -> dict[str, Tensor]:
         self.worst.compute()
         scores = self.top.compute() | self.confusions.compute()

@@ -5,22 +5,26 @@ from pathlib import Path
 from typing import Any, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch.optim import AdamW, Optimizer
 from torchmetrics import Metric
 
 from lit_tasks.classification import reports
 from lit_tasks.classification.layer_decay import decayed_groups
+from lit_tasks.classification.losses import class_weight_list
 from lit_tasks.classification.metrics import ClassScores
 from lit_tasks.core.checkpoint.format import Description
 from lit_tasks.core.data.provenance import Purpose
+from lit_tasks.core.data.samples import unpack
 from lit_tasks.core.errors import InputError, check_fractions
 from lit_tasks.core.module import Losses, TaskModule
 from lit_tasks.core.nn.normalize import Normalize, normalization_for
 from lit_tasks.core.nn.output_layer import check_outputs, fit_output_layer
-from lit_tasks.core.optim.optimization import Optimization
+from lit_tasks.core.optim.optimization import AnySchedule, Optimization
 from lit_tasks.core.optim.optimizers import OptimizerFactory
-from lit_tasks.core.optim.schedules import Schedule
+
+IMAGES = "images [B, C, H, W]"
 
 
 class ImageClassification(TaskModule):
@@ -39,8 +43,8 @@ class ImageClassification(TaskModule):
             torchvision net's own, ImageNet's for other RGB nets, and else 0.5.
         std: Divides them, with the same defaults.
         lr: The peak learning rate.
-        optimizer: Any torch optimiser; the module gives it the parameters and lr.
-        schedule: The factor on lr over training; constant by default.
+        optimizer: Any torch optimiser, which is given the parameters and lr; AdamW by default.
+        schedule: One of our schedules, or any torch scheduler; lr is constant by default.
         decay_norms_and_biases: Whether weight decay also applies to norms and biases.
         reference_batch_size: The batch that lr and the schedule's step counts were written
             for. If set, they are rescaled to the batch in use.
@@ -51,10 +55,14 @@ class ImageClassification(TaskModule):
             classes first, such as torchmetrics.classification.MulticlassF1Score.
         layer_decay: Each layer's lr over that of the next, such as 0.75 to fine-tune a ViT.
         flip_test: Whether scoring averages the logits with those of the mirrored image.
+        lr_scheduler_config: For a torch scheduler, Lightning's interval, frequency and monitor.
+        class_weights: Each class's weight in the loss: a list in label order, or by name, where
+            the classes that are left out have 1.
     """
 
     task = "classification"
     headline = "top1"
+    _weight: Tensor | None
 
     def __init__(
         self,
@@ -65,8 +73,8 @@ class ImageClassification(TaskModule):
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
         lr: float = 1e-3,
-        optimizer: OptimizerFactory = torch.optim.AdamW,
-        schedule: Schedule | None = None,
+        optimizer: OptimizerFactory | None = None,
+        schedule: AnySchedule | None = None,
         decay_norms_and_biases: bool = True,
         reference_batch_size: int | None = None,
         normalize: bool = True,
@@ -75,23 +83,32 @@ class ImageClassification(TaskModule):
         metrics: dict[str, Callable[[int], Metric]] | None = None,
         layer_decay: float = 1.0,
         flip_test: bool = False,
+        lr_scheduler_config: dict[str, Any] | None = None,
+        class_weights: list[float] | dict[str, float] | None = None,
     ) -> None:
         check_fractions(layer_decay=layer_decay)
-        if loss is not None and label_smoothing:
+        if loss is not None and (label_smoothing or class_weights):
             raise InputError(
-                "label_smoothing is for the default loss. Set it in your loss instead."
+                "label_smoothing and class_weights are for the default loss. Set them in yours."
             )
         fit_output_layer(net, num_classes, output_layer)
         super().__init__(
             net,
             normalization_for(net, mean, std) if normalize else None,
             lr,
-            Optimization(optimizer, schedule, decay_norms_and_biases, reference_batch_size),
+            Optimization(
+                optimizer or AdamW,
+                schedule,
+                lr_scheduler_config,
+                decay_norms_and_biases,
+                reference_batch_size,
+            ),
             compile,
         )
         self.num_classes = num_classes
         self.output_layer = output_layer
-        self.loss = nn.CrossEntropyLoss(label_smoothing=label_smoothing) if loss is None else loss
+        self.loss, self.label_smoothing, self.class_weights = loss, label_smoothing, class_weights
+        self.register_buffer("_weight", None, persistent=False)
         self.metrics = metrics or {}
         self.layer_decay, self.flip_test = layer_decay, flip_test
         self._statistics_are_open = normalize and mean is None and std is None
@@ -102,14 +119,21 @@ class ImageClassification(TaskModule):
     def label_layer(self) -> nn.Module:
         return fit_output_layer(self.net, self.num_classes, self.output_layer)
 
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if self.class_weights:
+            weights = class_weight_list(self.class_weights, self.names, self.num_classes)
+            self._weight = torch.tensor(weights, dtype=torch.float32, device=self.device)
+
     def losses(self, batch: Sequence[Tensor]) -> Losses:
-        images, targets = batch
+        images, targets = unpack(batch, f"{IMAGES}, labels [B]", 4, (1, 2))
         logits = self(images)
         check_outputs(logits.shape[1], self.num_classes)
-        name = "cross_entropy" if isinstance(self.loss, nn.CrossEntropyLoss) else "loss"
+        name = "cross_entropy" if isinstance(self.loss, nn.CrossEntropyLoss | None) else "loss"
         labels = targets if targets.ndim == 1 else targets.argmax(1)
         accuracy = (logits.argmax(1) == labels).float().mean()
-        return Losses({name: self.loss(logits.float(), targets)}, accuracy)
+        loss = self._cross_entropy if self.loss is None else self.loss
+        return Losses({name: loss(logits.float(), targets)}, accuracy)
 
     def logits(self, images: Tensor) -> Tensor:
         """``forward``, averaged with the mirrored images' logits if ``flip_test`` is on."""
@@ -126,12 +150,22 @@ class ImageClassification(TaskModule):
                 f"model.metrics: {error}. Give classes that take the number of classes first."
             ) from error
 
-    def score(self, batch: Sequence[Tensor], metric: ClassScores) -> None:
-        images, labels = batch
-        metric.update(self.logits(images), labels, images)
+    def score(self, batch: Sequence[Tensor], metric: ClassScores) -> Tensor:
+        images, labels = unpack(batch, f"{IMAGES}, labels [B]", 4, 1)
+        logits = self.logits(images)
+        metric.update(logits, labels, images)
+        # Another loss may take only the mixed targets of training.
+        loss = self.loss if isinstance(self.loss, nn.CrossEntropyLoss) else self._cross_entropy
+        return loss(logits, labels)
+
+    def predict_step(
+        self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0
+    ) -> Tensor | None:
+        """Probabilities ``[B, num_classes]``."""
+        return None if batch is None else self.logits(*unpack(batch, IMAGES, 4)).softmax(1)
 
     def write_reports(self, folder: Path, split: str) -> None:
-        metric, names = cast(ClassScores, self._metric), self.names or []
+        metric, names = cast(ClassScores, self._scorings[0].metric), self.names or []
         pictures = folder / "pictures"
         reports.write_class_table(folder / f"{split}_classes.csv", metric.confusions, names)
         reports.draw_confusions(pictures / f"{split}_confusion.png", metric.confusions, names)
@@ -147,3 +181,7 @@ class ImageClassification(TaskModule):
         if self._statistics_are_open and saved["normalization"]:
             self.normalize = Normalize(**saved["normalization"]).to(self.device)
         super().load_description(saved, purpose)
+
+    def _cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
+        weight = None if self._weight is None else self._weight.float()
+        return F.cross_entropy(logits, targets, weight, label_smoothing=self.label_smoothing)

@@ -29,7 +29,7 @@ class ClassPredictor(Predictor[ImageClassification]):
         return channels_first(preprocess(read_image(path), settings))
 
     def predict(self, batch: Sequence[Input]) -> Results:
-        chances, classes = self.module.logits(self.pixels(batch)).softmax(1).topk(self.top_k)
+        chances, classes = self.answers(batch).topk(self.top_k)
         records = []
         for one, labels, values in zip(batch, classes.tolist(), chances.tolist(), strict=True):
             ranked = ((self.names[n], round(p, 6)) for n, p in zip(labels, values, strict=True))

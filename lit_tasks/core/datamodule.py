@@ -15,6 +15,7 @@ from lightning import LightningDataModule
 from torch import nn
 from torch.utils.data import DataLoader
 
+from lit_tasks.core.checkpoint.rebuild import Rebuildable, describe
 from lit_tasks.core.data.loaders import (
     Batches,
     TrainingBatches,
@@ -51,7 +52,7 @@ def derived(read: Callable[[Any], Value]) -> Value:
     return cast(Value, property(cached))
 
 
-class TaskDataModule(LightningDataModule):
+class TaskDataModule(Rebuildable, LightningDataModule):
     """Loaders whose order and draws depend only on the seed and the place in the run.
 
     The seed is the one given to ``lightning.seed_everything``, or else 0. A task supplies
@@ -82,6 +83,8 @@ class TaskDataModule(LightningDataModule):
         self._derived: dict[str, Any] = {}
         self._epoch = self._batches_done = 0
         self._idle = False
+        # Under one key, since Lightning refuses a name that the module has with another value.
+        self.save_hyperparameters({"data": describe(self.init_args)})
 
     def read_split(self, split: str) -> Samples | None:
         """The samples of ``train``, ``val`` or ``test``, or None if the data has no such split."""
@@ -174,6 +177,10 @@ class TaskDataModule(LightningDataModule):
         loader = self._eval_loader("val")
         log.warning(f"{self.folder} has no test split: scoring the validation split.")
         return loader
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        """The test split, or else the validation split, in order."""
+        return self._eval_loader("test" if self.split("test") else "val")
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if self.trainer is None or not self.trainer.training:

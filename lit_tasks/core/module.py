@@ -9,6 +9,7 @@ from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torchmetrics import Metric
 
 from lit_tasks.core.checkpoint.format import (
@@ -21,13 +22,13 @@ from lit_tasks.core.checkpoint.format import (
 from lit_tasks.core.checkpoint.loop_state import settle_loop_state
 from lit_tasks.core.checkpoint.rebuild import Rebuildable, class_path, describe, rebuild_module
 from lit_tasks.core.checkpoint.weights import load_weights, misfits, with_prefix
-from lit_tasks.core.data.loaders import Batches
 from lit_tasks.core.data.provenance import Provenance, Purpose, warn_of_changes
+from lit_tasks.core.data.scoring import MeanLoss, Scoring, datasets_of, named_scores
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.nn.layers import in_fastest_layout
 from lit_tasks.core.nn.normalize import Normalize, Unnormalized
-from lit_tasks.core.optim.optimization import Optimization, refresh_lr
+from lit_tasks.core.optim.optimization import Optimization, refresh_lr, step_on_plateau
 from lit_tasks.core.optim.optimizers import describe_optimizer, fuse, parameter_groups
 
 COUNT_ARGUMENTS = {"num_classes", "num_keypoints"}
@@ -59,6 +60,8 @@ class TaskModule(Rebuildable, LightningModule):
     """The score that picks ``best.ckpt``, without its ``val/``."""
     open_set: ClassVar[bool] = False
     """Whether scoring compares embeddings, and so works on data with other labels."""
+    dynamic_axes: ClassVar[dict[int, str]] = {0: "batch"}
+    """The axes of the pixels whose lengths an exported net leaves open."""
 
     def __init__(
         self,
@@ -76,10 +79,12 @@ class TaskModule(Rebuildable, LightningModule):
         self.preprocessing: dict[str, Any] = {}
         self.scores: dict[str, float] = {}
         self._optimization, self._compile = optimization, compile
-        self._metric: Metric | None = None
+        self._scorings: list[Scoring] = []
         if "optimizer" in self.init_args:
             self.init_args["optimizer"] = describe_optimizer(optimization.optimizer)
+        # As plain data, which loggers take and which opens without running code.
         self.init_args = describe(self.init_args)
+        self.save_hyperparameters(dict(self.init_args))
 
     def losses(self, batch: Any) -> Losses:
         raise NotImplementedError
@@ -88,8 +93,8 @@ class TaskModule(Rebuildable, LightningModule):
         """A metric for one pass over ``dataset``, whose ``compute`` gives scores by name."""
         raise NotImplementedError
 
-    def score(self, batch: Any, metric: Any) -> None:
-        """Add a batch to the metric."""
+    def score(self, batch: Any, metric: Any) -> Tensor | None:
+        """Add a batch to the metric. Give its mean loss, unless that needs the whole split."""
         raise NotImplementedError
 
     @property
@@ -117,8 +122,7 @@ class TaskModule(Rebuildable, LightningModule):
 
     def setup(self, stage: str) -> None:
         self._share_with_data("fine_tune" if stage == "fit" else "score")
-        if self._compile:
-            # In place, since wrapping would rename the weights.
+        if self._compile and stage != "fit":
             self.net.compile()
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
@@ -129,8 +133,16 @@ class TaskModule(Rebuildable, LightningModule):
         fuse(optimizer, self.device, clipped=bool(trainer.gradient_clip_val))
         return {"optimizer": optimizer, "lr_scheduler": settings.lr_scheduler(optimizer, trainer)}
 
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if metric is not None or not isinstance(scheduler, ReduceLROnPlateau):
+            super().lr_scheduler_step(scheduler, metric)
+
     def on_train_start(self) -> None:
         refresh_lr(self.lr_schedulers())
+        if self._compile:
+            # In place, since wrapping would rename the weights; and after the sanity check, whose
+            # other batch size would make the training graph dynamic.
+            self.net.compile()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         try:
@@ -148,6 +160,10 @@ class TaskModule(Rebuildable, LightningModule):
         values = {"loss": loss, **terms, "accuracy": accuracy}
         lr = torch.tensor(float(self.trainer.optimizers[0].param_groups[0]["lr"]))
         self.log_dict({f"train/{k}": v for k, v in values.items()} | {"lr": lr}, batch_size=1)
+        step, every = self.global_step + 1, self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if self.trainer.progress_bar_callback and (step == 1 or (every and step % every == 0)):
+            # The bar reads its values at each step, which from a device would wait for it.
+            self.log("loss", loss.detach().cpu(), prog_bar=True, logger=False, batch_size=1)
         return loss
 
     def on_validation_start(self) -> None:
@@ -156,41 +172,55 @@ class TaskModule(Rebuildable, LightningModule):
     def on_test_start(self) -> None:
         self._start_scoring(self.trainer.test_dataloaders)
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         # Our DataModules give None to a rank that has no sample.
         if batch is not None:
-            self.score(batch, self._metric)
+            scoring = self._scorings[dataloader_idx]
+            scoring.loss.update(self.score(batch, scoring.metric), len(batch[0]))
 
-    def test_step(self, batch: Any, batch_idx: int) -> None:
-        self.validation_step(batch, batch_idx)
-
-    def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
-        return self(batch if isinstance(batch, Tensor) else batch[0])
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self.validation_step(batch, batch_idx, dataloader_idx)
 
     def on_validation_epoch_end(self) -> None:
-        self._log_scores("val")
+        if not self.trainer.sanity_checking:
+            self.scores = {name: float(value) for name, value in self._log_scores("val").items()}
+            if self.trainer.state.fn == "fit":
+                step_on_plateau(self.trainer, self.scores)
 
     def on_test_epoch_end(self) -> None:
         self._log_scores("test")
 
     def on_validation_end(self) -> None:
-        self._metric = None
+        self._scorings = []
 
     def on_test_end(self) -> None:
-        self._metric = None
+        self._scorings = []
 
     def _start_scoring(self, loaders: Any) -> None:
-        loader = loaders[0] if isinstance(loaders, list | tuple) else loaders
-        dataset = getattr(loader, "dataset", None)
-        samples = dataset.samples if isinstance(dataset, Batches) else dataset
-        self._metric = self.make_metric(samples).to(self.device)
+        self._scorings = [
+            Scoring(name, self.make_metric(dataset).to(self.device), MeanLoss().to(self.device))
+            for name, dataset in datasets_of(loaders)
+        ]
 
-    def _log_scores(self, split: str) -> None:
-        if self._metric is not None and not self.trainer.sanity_checking:
-            scores = {f"{split}/{name}": value for name, value in self._metric.compute().items()}
-            self.log_dict(scores)
-            if split == "val":
-                self.scores = {name: float(value) for name, value in scores.items()}
+    def _log_scores(self, split: str) -> dict[str, Tensor]:
+        scores = named_scores(self._scorings, split)
+        for name, value in scores.items():
+            self.log(name, value, prog_bar=name == f"{split}/{self.headline}")
+        return scores
+
+    def to_onnx(self, file_path: Any = None, input_sample: Any = None, **kwargs: Any) -> Any:
+        """``forward`` in evaluation mode. By default it takes a uint8 batch of any length."""
+        if input_sample is None:
+            input_sample = self.example_pixels(2)
+            if not kwargs.keys() & {"dynamo", "dynamic_axes", "dynamic_shapes"}:
+                kwargs["dynamic_shapes"] = (self.dynamic_axes,)
+        training = [layer for layer in self.modules() if layer.training]
+        try:
+            self.eval()
+            return super().to_onnx(file_path, input_sample, **kwargs)
+        finally:
+            for layer in training:
+                layer.training = True
 
     @property
     def description(self) -> Description:
@@ -225,6 +255,9 @@ class TaskModule(Rebuildable, LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[KEY] = self.description
+        # The description has them. From here, LightningCLI would let them overrule its arguments.
+        for key in (self.CHECKPOINT_HYPER_PARAMS_KEY, self.CHECKPOINT_HYPER_PARAMS_NAME):
+            checkpoint.pop(key, None)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         fitting = self._trainer is not None and self.trainer.state.fn == "fit"

@@ -85,8 +85,10 @@ class Predictor(Generic[Module]):
     def ranked_columns(count: int, *kinds: str) -> list[str]:
         return [f"{kind}_{rank}" for rank in range(1, count + 1) for kind in kinds]
 
-    def pixels(self, batch: Sequence[Input]) -> torch.Tensor:
-        return torch.stack([one.content for one in batch]).to(self.module.device)
+    def answers(self, batch: Sequence[Input]) -> torch.Tensor:
+        """What the module's ``predict_step`` makes of inputs that were read as its pixels."""
+        pixels = torch.stack([one.content for one in batch]).to(self.module.device)
+        return self.module.predict_step(pixels)
 
     def batches(
         self, inputs: PathList, rows: range, size: int, faults: Any, description: str
@@ -113,7 +115,7 @@ class Predictor(Generic[Module]):
         return iter(lambda: list(islice(stream, size)), [])
 
     def embed_gallery(self, gallery: PathList) -> tuple[list[str], torch.Tensor]:
-        """The names and ``embed``dings of a gallery, which must be whole."""
+        """The names and embeddings of a gallery, which must be whole."""
 
         def refuse(name: str, error: InputError) -> None:
             raise error
@@ -121,11 +123,8 @@ class Predictor(Generic[Module]):
         names, embeddings = [], []
         for batch in self.batches(gallery, range(len(gallery)), self.batch_size, refuse, "Gallery"):
             names += [one.name for one in batch]
-            embeddings.append(self.embed(batch))
+            embeddings.append(self.answers(batch))
         return names, torch.cat(embeddings)
-
-    def embed(self, batch: Sequence[Input]) -> torch.Tensor:
-        raise NotImplementedError
 
     def listed(self, path: Path) -> PathList:
         """``find``, for which nothing to find is an error."""

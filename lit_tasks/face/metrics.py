@@ -33,13 +33,17 @@ class PairVerification(CollectingMetric):
         pairs: ``[N, 3]`` rows of (first id, second id, same). Each image is then embedded once
             and given with its id. Or sets by name, where each set's ids follow the one's before.
             Without pairs, the ids are identities, and pairs are drawn.
+        scale: If given, ``loss`` is the cross-entropy of picking each pair of one person from
+            among all pairs of two people, by cosines times this.
     """
 
-    def __init__(self, pairs: np.ndarray | Mapping[str, Pairs] | None = None) -> None:
+    def __init__(
+        self, pairs: np.ndarray | Mapping[str, Pairs] | None = None, scale: float | None = None
+    ) -> None:
         super().__init__("embeddings", "ids", "norms")
         if isinstance(pairs, np.ndarray):
             pairs = {ONLY_SET: Pairs(pairs, int(pairs[:, :2].max()) + 1)}
-        self.sets = pairs
+        self.sets, self.scale = pairs, scale
         self.verdicts: dict[str, Verdict] = {}
 
     def update(self, embeddings: Tensor, ids: Tensor, norms: Tensor | None = None) -> None:
@@ -61,7 +65,7 @@ class PairVerification(CollectingMetric):
             # IJB-C's embeddings take a gigabyte, so they are not copied if they are in order.
             in_order = rows.equal(torch.arange(start, start + len(rows)))
             own = embeddings[start : start + len(rows)] if in_order else embeddings[rows]
-            if verdict := pairs.judge(own, norms[rows].where(rows >= 0, -1)):
+            if verdict := pairs.judge(own, norms[rows].where(rows >= 0, -1), self.scale):
                 self.verdicts[name] = verdict
             start += pairs.num_images
         scores = self._named_scores(several=len(sets) > 1)
@@ -72,7 +76,7 @@ class PairVerification(CollectingMetric):
         if not several:
             return next(iter(by_set.values()), {})
         folded = [scores for scores in by_set.values() if "accuracy" in scores]
-        keys = folded[0] if folded else ()
+        keys = [key for key in (folded[0] if folded else ()) if all(key in s for s in folded)]
         means = {key: float(np.mean([scores[key] for scores in folded])) for key in keys}
         return means | {
             f"{n}/{key}": v for n, scores in by_set.items() for key, v in scores.items()

@@ -7,14 +7,14 @@ from typing import Any, Literal, cast
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch.optim import AdamW, Optimizer
 
+from lit_tasks.core.data.samples import unpack
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.module import Losses, TaskModule
 from lit_tasks.core.nn.normalize import Normalize
-from lit_tasks.core.optim.optimization import Optimization
+from lit_tasks.core.optim.optimization import AnySchedule, Optimization
 from lit_tasks.core.optim.optimizers import OptimizerFactory
-from lit_tasks.core.optim.schedules import Schedule
 from lit_tasks.face.losses import MarginSoftmax
 from lit_tasks.face.margins import Margin
 from lit_tasks.face.metrics import HasPairs, PairVerification
@@ -26,6 +26,8 @@ from lit_tasks.face.partial_fc.sharded_state import (
     join_shards,
     load_own_moments,
 )
+
+IMAGES = "images [B, 3, H, W]"
 
 
 class FaceRecognition(TaskModule):
@@ -41,8 +43,8 @@ class FaceRecognition(TaskModule):
         margin: The scale and margins of the softmax; ArcFace's by default.
         embedding_size: D. By default the net's embedding_size, or else 512.
         lr: The peak learning rate.
-        optimizer: Any torch optimiser; the module gives it the parameters and lr.
-        schedule: The factor on lr over training; constant by default.
+        optimizer: Any torch optimiser, which is given the parameters and lr; AdamW by default.
+        schedule: One of our schedules, or any torch scheduler; lr is constant by default.
         decay_norms_and_biases: Whether weight decay also applies to norms and biases.
         reference_batch_size: The batch that lr and the schedule's step counts were written
             for. If set, they are rescaled to the batch in use.
@@ -55,6 +57,7 @@ class FaceRecognition(TaskModule):
         flip: How scoring uses the mirrored image: add its embedding, add both as unit vectors,
             or not at all.
         shard_head: Whether DDP's ranks split the centres among them, where that is possible.
+        lr_scheduler_config: For a torch scheduler, Lightning's interval, frequency and monitor.
     """
 
     task = "face"
@@ -68,8 +71,8 @@ class FaceRecognition(TaskModule):
         margin: Margin | None = None,
         embedding_size: int | None = None,
         lr: float = 1e-3,
-        optimizer: OptimizerFactory = torch.optim.AdamW,
-        schedule: Schedule | None = None,
+        optimizer: OptimizerFactory | None = None,
+        schedule: AnySchedule | None = None,
         decay_norms_and_biases: bool = True,
         reference_batch_size: int | None = None,
         normalize: bool = True,
@@ -80,12 +83,19 @@ class FaceRecognition(TaskModule):
         clip_head: bool = True,
         flip: Literal["sum", "unit_sum", "none"] = "sum",
         shard_head: bool = True,
+        lr_scheduler_config: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(
             net,
             Normalize([0.5] * 3, [0.5] * 3) if normalize else None,
             lr,
-            Optimization(optimizer, schedule, decay_norms_and_biases, reference_batch_size),
+            Optimization(
+                optimizer or AdamW,
+                schedule,
+                lr_scheduler_config,
+                decay_norms_and_biases,
+                reference_batch_size,
+            ),
             compile,
         )
         size = embedding_size or int(getattr(net, "embedding_size", 512))
@@ -100,17 +110,24 @@ class FaceRecognition(TaskModule):
         return self.head
 
     def losses(self, batch: Sequence[Tensor]) -> Losses:
-        images, labels = batch
+        images, labels = unpack(batch, f"{IMAGES}, labels [B]", 4, 1)
         loss, accuracy = self.head(self(images), labels)
         return Losses({"margin_softmax": loss}, accuracy)
 
     def make_metric(self, dataset: Any) -> PairVerification:
-        return PairVerification(dataset.pairs if isinstance(dataset, HasPairs) else None)
+        pairs = dataset.pairs if isinstance(dataset, HasPairs) else None
+        return PairVerification(pairs, self.head.margin.scale)
 
     def score(self, batch: Sequence[Tensor], metric: PairVerification) -> None:
-        images, ids = batch
+        images, ids = unpack(batch, f"{IMAGES}, labels [B]", 4, 1)
         embeddings, norms = self.embeddings(images)
         metric.update(embeddings, ids, norms)
+
+    def predict_step(
+        self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0
+    ) -> Tensor | None:
+        """Unit embeddings ``[B, D]``."""
+        return None if batch is None else F.normalize(self.embeddings(*unpack(batch, IMAGES, 4))[0])
 
     def embeddings(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """``forward`` fused with the mirror's as ``flip`` says, and the earlier norms ``[B]``."""
@@ -120,7 +137,9 @@ class FaceRecognition(TaskModule):
         return fused.sum(0), embeddings.norm(dim=2).mean(0)
 
     def write_reports(self, folder: Path, split: str) -> None:
-        cast(PairVerification, self._metric).draw(folder / "pictures" / f"{split}_roc.png")
+        cast(PairVerification, self._scorings[0].metric).draw(
+            folder / "pictures" / f"{split}_roc.png"
+        )
 
     def make_optimizer(self, groups: list[dict[str, Any]], lr: float) -> Optimizer:
         optimizer = super().make_optimizer(groups, lr)

@@ -7,7 +7,6 @@ from typing import cast
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from lit_tasks.core.errors import InputError
@@ -75,11 +74,8 @@ class FacePredictor(Predictor[FaceRecognition]):
             image = align_face(image, points)
         return preprocess(image, cast(Preprocessing, self.module.preprocessing))
 
-    def embed(self, batch: Sequence[Input]) -> Tensor:
-        return F.normalize(self.module.embeddings(self.pixels(batch))[0])
-
     def predict(self, batch: Sequence[Input]) -> Results:
-        embeddings = self.embed(batch)
+        embeddings = self.answers(batch)
         if not self.gallery or self.threshold is None:
             return Results([[one.name] for one in batch], embeddings)
         with torch.autocast(embeddings.device.type, enabled=False):

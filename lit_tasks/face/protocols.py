@@ -34,7 +34,9 @@ class Pairs:
     rows: np.ndarray
     num_images: int
 
-    def judge(self, embeddings: Tensor, norms: Tensor) -> Verdict | None:
+    def judge(
+        self, embeddings: Tensor, norms: Tensor, scale: float | None = None
+    ) -> Verdict | None:
         """Score ``[images, D]``. An image with a negative norm was not embedded."""
         rows = self.rows[(norms.numpy()[self.rows[:, :2]] >= 0).all(1)]
         if not len(rows):
@@ -50,6 +52,9 @@ class Pairs:
             "tar_at_far_1e-3": _tar_at_far(distances, same, folds, 1e-3),
             "embedding_norm": norms.numpy()[rows[:, :2]].mean(dtype=np.float64),
         }
+        if scale and same.any() and not same.all():
+            others = np.logaddexp.reduce(scale * cosines[~same])
+            scores["loss"] = np.logaddexp(0, others - scale * cosines[same]).mean()
         return Verdict(scores, _curve(*_roc_corners(cosines, same), same))
 
 
@@ -66,7 +71,9 @@ class TemplatePairs(Pairs):
     templates: np.ndarray
     weights: np.ndarray
 
-    def judge(self, embeddings: Tensor, norms: Tensor) -> Verdict | None:
+    def judge(
+        self, embeddings: Tensor, norms: Tensor, scale: float | None = None
+    ) -> Verdict | None:
         if (norms < 0).any():
             return None
         pooled = torch.zeros(self.templates.max() + 1, embeddings.shape[1], dtype=torch.float64)

@@ -7,13 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_tasks.core.errors import InputError
 from lit_tasks.core.metrics import CollectingMetric
 from lit_tasks.gait.evaluation.distances import Distance, distance_rows
 from lit_tasks.gait.evaluation.protocols import ProbeGallerySplit, Protocol
 from lit_tasks.gait.evaluation.ranking import NO_MATE, first_mate_ranks, precisions
 from lit_tasks.gait.evaluation.reranking import Reranking
+from lit_tasks.gait.losses import batch_all_triplet
 
 FAR = 1e30
+LOSS_SEQUENCES = 512
 Scores = dict[str, float]
 Chunks = Iterator[tuple[Tensor, Tensor]]
 
@@ -35,6 +38,7 @@ class GaitRetrieval(CollectingMetric):
             all the others.
         distance: Between two embeddings, the mean over their parts of this.
         reranking: How to re-rank, if at all.
+        triplet_margin: If given, ``loss`` is the triplet loss of the first 512 sequences.
 
     Attributes:
         matrices: After ``compute``, rank-1 ``[probe view, gallery view]`` by condition.
@@ -46,15 +50,19 @@ class GaitRetrieval(CollectingMetric):
         split: ProbeGallerySplit | None = None,
         distance: Distance = "euclidean",
         reranking: Reranking | None = None,
+        triplet_margin: float | None = None,
     ) -> None:
         super().__init__("embeddings", "labels", "rows")
         self.split, self.distance, self.reranking = split, distance, reranking
+        self.triplet_margin = triplet_margin
         self.protocol = split.protocol if split else Protocol({}, gallery="one")
         self.matrices: dict[str, np.ndarray] = {}
         self.submission: list[list[int]] = []
 
     def update(self, embeddings: Tensor, labels: Tensor, rows: Tensor | None = None) -> None:
         """Add ``embeddings [B, parts, D]``, subjects ``[B]``, and ``rows [B]`` in the split."""
+        if rows is None and self.split:
+            raise InputError("A split's sequences need their rows in it. Keep a batch's last item.")
         self.keep(embeddings, labels, torch.zeros_like(labels) if rows is None else rows)
 
     def compute(self) -> dict[str, Tensor]:
@@ -85,6 +93,9 @@ class GaitRetrieval(CollectingMetric):
             else:
                 by_condition[name] = self._per_view(name, chunks, views[probes], views[gallery])
         scores = self._named(by_condition, several=len(roles) > 1)
+        if self.triplet_margin is not None and by_condition:
+            first = embeddings[:LOSS_SEQUENCES], labels[:LOSS_SEQUENCES]
+            scores["loss"] = batch_all_triplet(*first, self.triplet_margin).item()
         return {
             name: torch.tensor(x, dtype=torch.float32)
             for name, x in scores.items()

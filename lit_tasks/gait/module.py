@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 from torch import Tensor, nn
+from torch.optim import AdamW
 
+from lit_tasks.core.data.samples import unpack
 from lit_tasks.core.module import Losses, TaskModule, noise
 from lit_tasks.core.nn.distributed import gather_rows
 from lit_tasks.core.nn.normalize import Normalize
-from lit_tasks.core.optim.optimization import Optimization
+from lit_tasks.core.optim.optimization import AnySchedule, Optimization
 from lit_tasks.core.optim.optimizers import OptimizerFactory
-from lit_tasks.core.optim.schedules import Schedule
 from lit_tasks.gait.evaluation.distances import Distance
 from lit_tasks.gait.evaluation.reports import draw_view_matrices, write_submission, write_view_table
 from lit_tasks.gait.evaluation.reranking import Reranking
@@ -20,9 +21,11 @@ from lit_tasks.gait.formats.opengait_weights import from_opengait, is_opengait
 from lit_tasks.gait.losses import PartClassifier, batch_all_triplet, nearest_neighbour_accuracy
 from lit_tasks.gait.metrics import GaitRetrieval, HasProbeGallery
 from lit_tasks.gait.preprocessing import cut_width
+from lit_tasks.gait.samples import ScoredClips
 
 MAX_PADDED_FRAMES = 8192
 EXAMPLE_FRAMES = 7
+CLIPS = "clips [B, T, H, W]"
 
 
 class GaitRecognition(TaskModule):
@@ -40,8 +43,8 @@ class GaitRecognition(TaskModule):
         cross_entropy_weight: The weight of the cross-entropy.
         label_smoothing: The share of each target that is spread over all subjects.
         lr: The peak learning rate.
-        optimizer: Any torch optimiser; the module gives it the parameters and lr.
-        schedule: The factor on lr over training; constant by default.
+        optimizer: Any torch optimiser, which is given the parameters and lr; AdamW by default.
+        schedule: One of our schedules, or any torch scheduler; lr is constant by default.
         decay_norms_and_biases: Whether weight decay also applies to norms and biases.
         reference_batch_size: The batch that lr and the schedule's step counts were written
             for. If set, they are rescaled to the batch in use.
@@ -51,11 +54,13 @@ class GaitRecognition(TaskModule):
             in GaitGL, or none, for the triplet loss alone.
         distance: When scoring, the distance between two parts.
         reranking: When scoring, how to re-rank by shared neighbours, if at all.
+        lr_scheduler_config: For a torch scheduler, Lightning's interval, frequency and monitor.
     """
 
     task = "gait"
     headline = "rank1"
     open_set = True
+    dynamic_axes: ClassVar[dict[int, str]] = {0: "batch", 1: "frames"}
 
     def __init__(
         self,
@@ -67,8 +72,8 @@ class GaitRecognition(TaskModule):
         cross_entropy_weight: float = 1.0,
         label_smoothing: float = 0.1,
         lr: float = 1e-3,
-        optimizer: OptimizerFactory = torch.optim.AdamW,
-        schedule: Schedule | None = None,
+        optimizer: OptimizerFactory | None = None,
+        schedule: AnySchedule | None = None,
         decay_norms_and_biases: bool = True,
         reference_batch_size: int | None = None,
         normalize: bool = True,
@@ -76,12 +81,19 @@ class GaitRecognition(TaskModule):
         classifier: Literal["bn_neck", "linear", "none"] = "bn_neck",
         distance: Distance = "euclidean",
         reranking: Reranking | None = None,
+        lr_scheduler_config: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(
             net,
             Normalize([0.0], [1.0]) if normalize else None,
             lr,
-            Optimization(optimizer, schedule, decay_norms_and_biases, reference_batch_size),
+            Optimization(
+                optimizer or AdamW,
+                schedule,
+                lr_scheduler_config,
+                decay_norms_and_biases,
+                reference_batch_size,
+            ),
             compile,
         )
         parts, size = embedding_shape or tuple(getattr(net, "embedding_shape", (16, 256)))
@@ -117,7 +129,8 @@ class GaitRecognition(TaskModule):
         return self.net(clips) if lengths is None else self.net(clips, lengths)
 
     def losses(self, batch: Sequence[Tensor]) -> Losses:
-        embeddings, labels = self(batch[0], *batch[2:3]).float(), batch[1]
+        clips, labels = unpack(batch, f"{CLIPS}, labels [B]", 4, 1)
+        embeddings = self(clips, *_lengths(batch)).float()
         everyones = self._of_all_ranks(embeddings), self._of_all_ranks(labels)
         terms = {
             "triplet": self.triplet_weight * batch_all_triplet(*everyones, self.triplet_margin)
@@ -131,13 +144,15 @@ class GaitRecognition(TaskModule):
 
     def make_metric(self, dataset: Any) -> GaitRetrieval:
         split = dataset.probe_gallery if isinstance(dataset, HasProbeGallery) else None
-        return GaitRetrieval(split, self.distance, self.reranking)
+        return GaitRetrieval(split, self.distance, self.reranking, self.triplet_margin)
 
     def score(self, batch: Sequence[Tensor], metric: GaitRetrieval) -> None:
-        metric.update(self.embeddings(batch[0], *batch[2:3]), batch[1], *batch[3:])
+        clips, labels = unpack(batch, f"{CLIPS}, labels [B]", 4, 1)
+        rows = batch.rows if isinstance(batch, ScoredClips) else None
+        metric.update(self.embeddings(clips, *_lengths(batch)), labels, rows)
 
     def write_reports(self, folder: Path, split: str) -> None:
-        metric = cast(GaitRetrieval, self._metric)
+        metric = cast(GaitRetrieval, self._scorings[0].metric)
         if metric.split and metric.matrices:
             matrices = metric.matrices, metric.split.view_names
             write_view_table(folder / f"{split}_views.csv", *matrices)
@@ -147,8 +162,13 @@ class GaitRecognition(TaskModule):
                 folder / f"{split}_submission.csv", metric.submission, metric.split.keys
             )
 
-    def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
-        return self.embeddings(*([batch] if isinstance(batch, Tensor) else batch[:3:2]))
+    def predict_step(
+        self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0
+    ) -> Tensor | None:
+        """Embeddings ``[B, parts, D]``."""
+        return (
+            None if batch is None else self.embeddings(*unpack(batch, CLIPS, 4), *_lengths(batch))
+        )
 
     def embeddings(self, clips: Tensor, lengths: Tensor | None = None) -> Tensor:
         """``forward`` as scoring uses it, in bounded memory."""
@@ -165,3 +185,9 @@ class GaitRecognition(TaskModule):
             # Each rank holds the whole loss but its own rows' gradient, which DDP will average.
             rows = torch.lerp(rows.detach(), rows, self.trainer.world_size)
         return gather_rows(rows)
+
+
+def _lengths(batch: Any) -> list[Tensor]:
+    """A batch's third item, if it is an integer for each clip and so no path or other extra."""
+    third = batch[2:3] if isinstance(batch, list | tuple) else ()
+    return [x for x in third if torch.is_tensor(x) and x.ndim == 1 and not x.is_floating_point()]

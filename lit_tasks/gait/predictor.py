@@ -80,13 +80,13 @@ class GaitPredictor(Predictor[GaitRecognition]):
         if self.gallery:
             self._known, self._known_embeddings = self.embed_gallery(self.gallery)
 
-    def embed(self, batch: Sequence[Input]) -> Tensor:
+    def answers(self, batch: Sequence[Input]) -> Tensor:
         clips = [one.content for one in batch]
         padded = pad_sequence(clips, batch_first=True).to(self.module.device)
         return self.module.embeddings(padded, torch.tensor(list(map(len, clips))))
 
     def predict(self, batch: Sequence[Input]) -> Results:
-        embeddings, records = self.embed(batch), [[one.name] for one in batch]
+        embeddings, records = self.answers(batch), [[one.name] for one in batch]
         if self.gallery:
             chunks = distance_rows(embeddings, self._known_embeddings, self.module.distance)
             distances, rows = torch.cat(list(chunks)).topk(self.top_k, largest=False)

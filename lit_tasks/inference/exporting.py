@@ -89,9 +89,7 @@ def _converted(module: TaskModule) -> Any:
                 (module.normalize(module.example_pixels(2)).contiguous(),),
                 input_names=["input"],
                 output_names=[OUTPUT_NAMES[module.task]],
-                dynamic_shapes=(
-                    {0: "batch", 1: "frames"} if module.task == "gait" else {0: "batch"},
-                ),
+                dynamic_shapes=(module.dynamic_axes,),
                 dynamo=True,
                 verbose=False,
             )

@@ -22,7 +22,16 @@ from lit_tasks.runs.config import Config
 
 log = logging.getLogger(__name__)
 
-TRAINING_ONLY = {"compile", "head", "loss", "margin", "metrics", "optimizer", "schedule"}
+TRAINING_ONLY = {
+    "class_weights",
+    "compile",
+    "head",
+    "loss",
+    "margin",
+    "metrics",
+    "optimizer",
+    "schedule",
+}
 """The arguments and layers that inference does without."""
 
 
@@ -66,10 +75,13 @@ def _from_description(file: CheckpointFile, trust: Sequence[Any]) -> TaskModule:
     cls = allowed_class(str(model["class_path"]), "module", trust)
     if not issubclass(cls, TaskModule):
         raise InputError(f"{file.path} does not describe a task's module. Use another checkpoint.")
-    required = {
-        name for name, p in inspect.signature(cls).parameters.items() if p.default is p.empty
-    }
-    needed = {k: v for k, v in model["init_args"].items() if k not in TRAINING_ONLY - required}
+    parameters, needed = inspect.signature(cls).parameters, dict(model["init_args"])
+    # What a subclass takes through **kwargs is optional, as it is for ours.
+    if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        optional = needed.keys() - {name for name, p in parameters.items() if p.default is p.empty}
+    else:
+        optional = {name for name, p in parameters.items() if p.default is not p.empty}
+    needed = {name: value for name, value in needed.items() if name not in optional & TRAINING_ONLY}
     counts = dict.fromkeys(COUNT_ARGUMENTS & needed.keys() if cls.open_set else (), SMALLEST_COUNT)
     module = rebuild_module(cls, needed, trust, counts)
     module.init_args |= model["init_args"]

@@ -1,7 +1,6 @@
 """The DataModule for pose estimation."""
 
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -20,6 +19,7 @@ from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.io.pictures import displayable, write_grid
 from lit_tasks.pose import demo
 from lit_tasks.pose.annotations import Annotations
+from lit_tasks.pose.augmentation_check import moves_pixels
 from lit_tasks.pose.formats.boxes import BoxFile
 from lit_tasks.pose.formats.layout import find_annotations, read_annotations
 from lit_tasks.pose.pictures import draw_skeleton
@@ -33,9 +33,6 @@ from lit_tasks.pose.skeleton import (
 from lit_tasks.pose.transforms import Draws, Jitter
 
 log = logging.getLogger(__name__)
-
-# By name, since torchvision's and kornia's transforms have no common base that says so.
-GEOMETRIC = re.compile("Affine|Augment|Crop|Elastic|Flip|Pad|Perspective|Resize|Rotat|Shift|Zoom")
 
 
 class PoseDataModule(TaskDataModule):
@@ -56,7 +53,8 @@ class PoseDataModule(TaskDataModule):
         flip: Whether to mirror half of the training crops, if the flip pairs are known.
         flip_pairs: The keypoint names that swap in a mirror; [] if none do. By default they
             follow from left and right in the names.
-        augmentations: Changes of colour, applied in turn to each training batch on the device.
+        augmentations: Applied in turn to each training batch, on the device. They must leave the
+            pixels in place.
         batch_size: The global training batch, split over the ranks.
         eval_batch_size: The batch of each device when scoring.
         num_workers: Loader processes per device; by default none on a CPU, else up to 12.
@@ -107,12 +105,11 @@ class PoseDataModule(TaskDataModule):
         cache_crops: bool = False,
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
-        for transform in self._augment.modules():
-            if GEOMETRIC.search(type(transform).__name__):
-                raise InputError(
-                    f"{type(transform).__name__} would move the pixels and not the keypoints. "
-                    "Use data.degrees, zoom, shift and flip."
-                )
+        for transform in filter(moves_pixels, augmentations):
+            raise InputError(
+                f"{type(transform).__name__} would move the pixels and not the keypoints. "
+                "Use data.degrees, zoom, shift and flip."
+            )
         if not (0 <= val_share < 1 and 0 <= zoom < 1):
             raise InputError(f"val_share is {val_share} and zoom is {zoom}. Keep both in 0..1.")
         self.files = {"train": train_annotations, "val": val_annotations, "test": test_annotations}

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_tasks.core.errors import InputError
 from lit_tasks.core.metrics import CollectingMetric
 from lit_tasks.pose.annotations import AREA_PER_BOX, Boxes, Poses, hulls
 from lit_tasks.pose.codecs.peaks import peaks_of
@@ -78,6 +79,8 @@ class KeypointScores(CollectingMetric):
             visible: Which are labelled, ``[B, K]``.
             rows: ``[B]`` indices into the protocol's boxes, if there is one.
         """
+        if rows is None and self.protocol:
+            raise InputError("A protocol's poses need their rows in it. Keep a batch's last item.")
         rows = points.new_zeros(len(points), dtype=torch.long) if rows is None else rows
         self.keep(points, peaks, keypoints.float(), visible > 0, rows)
 

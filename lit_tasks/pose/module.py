@@ -7,24 +7,29 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.optim import AdamW
 
 from lit_tasks.core.checkpoint.format import Description
 from lit_tasks.core.data.provenance import Purpose
+from lit_tasks.core.data.samples import unpack
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.files import atomic_write
 from lit_tasks.core.module import Losses, TaskModule
 from lit_tasks.core.nn.normalize import normalization_for
 from lit_tasks.core.nn.output_layer import check_outputs, fit_output_layer
-from lit_tasks.core.optim.optimization import Optimization
+from lit_tasks.core.optim.optimization import AnySchedule, Optimization
 from lit_tasks.core.optim.optimizers import OptimizerFactory
-from lit_tasks.core.optim.schedules import Schedule
 from lit_tasks.pose.codecs.base import Codec
 from lit_tasks.pose.codecs.udp import UDPCodec
 from lit_tasks.pose.losses import HeatmapMSE
 from lit_tasks.pose.metrics import HasProtocol, KeypointScores, peak_accuracy
 from lit_tasks.pose.nms import Suppression
 from lit_tasks.pose.pictures import SHOWN_POSES, Scored
+from lit_tasks.pose.samples import ScoredCrops
 from lit_tasks.pose.skeleton import oks_sigmas
+
+CROPS = "crops [B, 3, H, W]"
+LABELLED_CROPS = f"{CROPS}, keypoints [B, K, 2], visible [B, K]"
 
 
 class PoseEstimation(TaskModule):
@@ -43,8 +48,8 @@ class PoseEstimation(TaskModule):
         sigmas: OKS falloff, one for all keypoints or one each. By default COCO's for COCO's
             keypoint names, and else 0.05.
         lr: The peak learning rate.
-        optimizer: Any torch optimiser; the module gives it the parameters and lr.
-        schedule: The factor on lr over training; constant by default.
+        optimizer: Any torch optimiser, which is given the parameters and lr; AdamW by default.
+        schedule: One of our schedules, or any torch scheduler; lr is constant by default.
         decay_norms_and_biases: Whether weight decay also applies to norms and biases.
         reference_batch_size: The batch that lr and the schedule's step counts were written
             for. If set, they are rescaled to the batch in use.
@@ -55,6 +60,7 @@ class PoseEstimation(TaskModule):
         nms: How the poses of a detector's boxes are thinned out.
         nms_threshold: The keypoint similarity at which that happens.
         bgr: Whether the net takes blue first, as SimpleBaseline's published weights do.
+        lr_scheduler_config: For a torch scheduler, Lightning's interval, frequency and monitor.
     """
 
     task = "pose"
@@ -68,8 +74,8 @@ class PoseEstimation(TaskModule):
         codec: Codec | None = None,
         sigmas: float | Sequence[float] | None = None,
         lr: float = 1e-3,
-        optimizer: OptimizerFactory = torch.optim.AdamW,
-        schedule: Schedule | None = None,
+        optimizer: OptimizerFactory | None = None,
+        schedule: AnySchedule | None = None,
         decay_norms_and_biases: bool = True,
         reference_batch_size: int | None = None,
         normalize: bool = True,
@@ -79,13 +85,20 @@ class PoseEstimation(TaskModule):
         nms: Suppression = "hard",
         nms_threshold: float = 0.9,
         bgr: bool = False,
+        lr_scheduler_config: dict[str, Any] | None = None,
     ) -> None:
         fit_output_layer(net, num_keypoints, output_layer)
         super().__init__(
             net,
             normalization_for(net) if normalize else None,
             lr,
-            Optimization(optimizer, schedule, decay_norms_and_biases, reference_batch_size),
+            Optimization(
+                optimizer or AdamW,
+                schedule,
+                lr_scheduler_config,
+                decay_norms_and_biases,
+                reference_batch_size,
+            ),
             compile,
         )
         self.num_keypoints = num_keypoints
@@ -105,7 +118,7 @@ class PoseEstimation(TaskModule):
         return fit_output_layer(self.net, self.num_keypoints, self.output_layer)
 
     def losses(self, batch: Sequence[Tensor]) -> Losses:
-        crops, keypoints, visible = batch[:3]
+        crops, keypoints, visible = unpack(batch, LABELLED_CROPS, 4, 3, 2)
         heatmaps = self(crops).float()
         check_outputs(heatmaps.shape[1], self.num_keypoints)
         targets, weights = self.codec.encode(
@@ -140,24 +153,33 @@ class PoseEstimation(TaskModule):
         protocol = dataset.protocol if isinstance(dataset, HasProtocol) else None
         return KeypointScores(sigmas, protocol, self.nms, self.nms_threshold)
 
-    def score(self, batch: Sequence[Tensor], metric: KeypointScores) -> None:
-        crops, keypoints, visible, *origin = batch
+    def score(self, batch: Sequence[Tensor], metric: KeypointScores) -> Tensor | None:
+        crops, keypoints, visible = unpack(batch, LABELLED_CROPS, 4, 3, 2)
         heatmaps = self.heatmaps(crops)
         points, peaks = self.codec.decode(heatmaps, crops.shape[2:])
         if self._shown is None:
-            self._shown = Scored(
-                *(x[:SHOWN_POSES] for x in (crops, keypoints, visible, heatmaps, points))
-            )
-        if origin:
-            scale, offset, *origin = origin
-            points, keypoints = (
-                xy * scale[:, None] + offset[:, None] for xy in (points, keypoints)
-            )
-        metric.update(points, peaks, keypoints, visible, *origin)
+            shown = crops, keypoints, visible, heatmaps, points
+            self._shown = Scored(*(x[:SHOWN_POSES] for x in shown))
+        rows = batch.rows if isinstance(batch, ScoredCrops) else None
+        metric.update(_in_source(points, batch), peaks, _in_source(keypoints, batch), visible, rows)
+        if metric.protocol and metric.protocol.detections is not None:
+            return None
+        targets = self.codec.encode(keypoints, visible, crops.shape[2:], heatmaps.shape[2:])
+        return self.loss(heatmaps, *targets)
+
+    def predict_step(
+        self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0
+    ) -> Tensor | None:
+        """``[B, K, 3]``: x, y and confidence. For plain crops, the crop is the source."""
+        if batch is None:
+            return None
+        (crops,) = unpack(batch, CROPS, 4)
+        points, peaks = self.codec.decode(self.heatmaps(crops), crops.shape[2:])
+        return torch.dstack([_in_source(points, batch), peaks])
 
     def write_reports(self, folder: Path, split: str) -> None:
         with atomic_write(folder / f"{split}_results.json") as file:
-            file.write(json.dumps(cast(KeypointScores, self._metric).results).encode())
+            file.write(json.dumps(cast(KeypointScores, self._scorings[0].metric).results).encode())
         if self._shown is not None:
             pictures, edges = folder / "pictures", self.preprocessing.get("edges", ())
             self._shown.write_poses(pictures / f"{split}_poses.png", edges)
@@ -181,3 +203,10 @@ def _reading(init_args: dict[str, Any]) -> str:
 
 def _blue_first(normalize: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     return inputs[0].flip(1)
+
+
+def _in_source(points: Tensor, batch: Any) -> Tensor:
+    """Points ``[B, K, 2]`` of a batch's crops, in the pixels of their photos."""
+    if not isinstance(batch, ScoredCrops):
+        return points
+    return points * batch.scale[:, None] + batch.offset[:, None]

@@ -1,12 +1,11 @@
 """What a config may hold, and building its data and module outside a run."""
 
-import inspect
 import pkgutil
 from pathlib import Path
 from typing import Any
 
 import yaml
-from jsonargparse import Namespace
+from jsonargparse import ArgumentParser, Namespace
 from lightning.pytorch.cli import LightningArgumentParser
 
 from lit_tasks.core.checkpoint.rebuild import holds_opaque
@@ -56,7 +55,9 @@ class Config:
     def complete_model(self, count: int, weights_follow: bool) -> None:
         """Fill in the number of labels, and spare a download whose weights would be replaced."""
         model = self.settings.model
-        counts = COUNT_ARGUMENTS & inspect.signature(self.module_class).parameters.keys()
+        # jsonargparse follows a subclass's **kwargs to the arguments that they stand for.
+        taken = ArgumentParser().add_class_arguments(self.module_class, fail_untyped=False)
+        counts = COUNT_ARGUMENTS & set(taken)
         model.dict_kwargs = model.get("dict_kwargs", {}) | dict.fromkeys(counts, count)
         if weights_follow and model.get("init_args.net.init_args.pretrained"):
             model["init_args.net.init_args.pretrained"] = False

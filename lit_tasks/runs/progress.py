@@ -27,7 +27,6 @@ class RunProgress(ProgressBar):
         super().__init__()
         self._enabled = bar
         self._bar: Progress | None = None
-        self._loss = ""
         self._drawn_at = 0.0
 
     def enable(self) -> None:
@@ -51,13 +50,11 @@ class RunProgress(ProgressBar):
         if not trainer.is_global_zero:
             return
         metrics = trainer.callback_metrics
-        # Reading the loss waits for the device, so it is read only when the logger reads it too.
-        every = max(1, trainer.log_every_n_steps)  # type: ignore[attr-defined]
-        if step % every == 0 and "train/loss" in metrics:
-            self._loss = f"  loss {metrics['train/loss']:.4g}"
+        # The module gives the bars this one on the host, so reading it does not wait.
+        loss = f"  loss {metrics['loss']:.4g}" if "loss" in metrics else ""
         if now - self._drawn_at < REDRAW_SECONDS:
             return
-        status = f"step {step}/{self._total}  epoch {trainer.current_epoch + 1}{self._loss}"
+        status = f"step {step}/{self._total}  epoch {trainer.current_epoch + 1}{loss}"
         if "train/samples_per_second" in metrics:
             status += f"  {metrics['train/samples_per_second']:,.0f} samples/s"
         started_at, first_step = self._first

@@ -3,26 +3,31 @@
 import functools
 import importlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from inspect import Parameter
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 from torch import nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 from torchmetrics import Metric
 
 from lit_tasks.core.errors import InputError
 
+log = logging.getLogger(__name__)
+
 # What a checkpoint may name without the user's consent: where from, and of which kind.
-LIBRARY_KINDS: dict[str, type] = {
+LIBRARY_KINDS: dict[str, Any] = {
     "torch.nn.": nn.Module,
     "torchvision.models.": nn.Module,
     "timm.models.": nn.Module,
     "timm.layers.": nn.Module,
     "timm.loss.": nn.Module,
     "torchmetrics.classification.": Metric,
-    "torch.optim.": Optimizer,
+    "torch.optim.": Optimizer | LRScheduler,
     "timm.optim.": Optimizer,
 }
 
@@ -40,6 +45,7 @@ class Rebuildable:
 
 def _recording(init: Callable[..., None]) -> Callable[..., None]:
     signature = inspect.signature(init)
+    parameters = list(signature.parameters.values())[1:]
 
     @functools.wraps(init)
     def recording_init(self: Rebuildable, *args: Any, **kwargs: Any) -> None:
@@ -48,14 +54,39 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
             bound = signature.bind(self, *args, **kwargs)
             # Defaults are kept too, since a later release may change them.
             bound.apply_defaults()
-            arguments = dict(list(bound.arguments.items())[1:])
-            for name, parameter in signature.parameters.items():
-                if parameter.kind is parameter.VAR_KEYWORD:
-                    arguments |= arguments.pop(name)
-            vars(self)["init_args"] = arguments
+            vars(self)["init_args"] = {}
+            for parameter in parameters:
+                value = bound.arguments[parameter.name]
+                if parameter.kind is Parameter.VAR_POSITIONAL:
+                    names = (
+                        n for n in _base_arguments(type(self)) if n not in signature.parameters
+                    )
+                    self.init_args |= dict(zip(names, value, strict=False))
+                elif parameter.kind is Parameter.VAR_KEYWORD:
+                    self.init_args |= value
+                else:
+                    self.init_args[parameter.name] = value
         init(self, *args, **kwargs)
 
     return recording_init
+
+
+def _base_arguments(cls: type) -> Iterator[str]:
+    """The names of a subclass's ``*args``: those of the constructor that it passes them to."""
+    for base in cls.__mro__:
+        parameters = inspect.signature(vars(base).get("__init__", base.__init__)).parameters  # type: ignore[misc]
+        if all(p.kind is not Parameter.VAR_POSITIONAL for p in parameters.values()):
+            yield from list(parameters)[1:]
+            return
+
+
+def _construct(cls: Any, arguments: dict[str, Any]) -> Any:
+    """Call a class with recorded arguments, by position if it has ``*args`` and no ``**kwargs``."""
+    kinds = {name: p.kind for name, p in inspect.signature(cls).parameters.items()}
+    if Parameter.VAR_KEYWORD in kinds.values() or Parameter.VAR_POSITIONAL not in kinds.values():
+        return cls(**arguments)
+    named = {k: v for k, v in arguments.items() if kinds.get(k) is Parameter.KEYWORD_ONLY}
+    return cls(*(v for k, v in arguments.items() if k not in named), **named)
 
 
 def class_path(cls: Any) -> str:
@@ -78,6 +109,11 @@ def describe(value: Any) -> Any:
         return [describe(item) for item in value]
     if isinstance(value, Mapping):
         return {str(key): describe(item) for key, item in value.items()}
+    if isinstance(value, functools.partial):
+        # jsonargparse puts the class after a function of its own.
+        *_, cls = value.func, *value.args
+        if inspect.isclass(cls):
+            return {"class_path": class_path(cls), "init_args": describe(value.keywords)}
     if isinstance(value, Rebuildable):
         return {"class_path": class_path(type(value)), "init_args": describe(value.init_args)}
     return {"opaque": class_path(type(value))}
@@ -90,7 +126,7 @@ def holds_opaque(description: Any) -> bool:
 
 
 def rebuild(description: Any, argument: str, trust: Sequence[Any] = ()) -> Any:
-    """The object that ``describe`` described. An optimiser or metric comes back as a factory.
+    """The described object. Optimisers, schedulers and metrics are factories.
 
     Args:
         description: Plain data, which may come from an untrusted file.
@@ -111,12 +147,12 @@ def rebuild(description: Any, argument: str, trust: Sequence[Any] = ()) -> Any:
     cls = allowed_class(str(description["class_path"]), argument, trust)
     arguments = description.get("init_args", {}) | description.get("dict_kwargs", {})
     arguments = rebuild(arguments, argument, trust)
-    if inspect.isclass(cls) and issubclass(cls, Optimizer | Metric):
+    if inspect.isclass(cls) and issubclass(cls, Optimizer | LRScheduler | Metric):
         return functools.partial(cls, **arguments)
     if arguments.get("pretrained"):
         # The checkpoint brings the weights, so there is nothing to download.
         arguments["pretrained"] = False
-    return cls(**arguments)
+    return _construct(cls, arguments)
 
 
 def rebuild_module(
@@ -124,7 +160,11 @@ def rebuild_module(
 ) -> Any:
     """A task's module from its described arguments, but for those that are overridden."""
     kept = {name: value for name, value in described.items() if name not in overrides}
-    module = cls(**{name: rebuild(value, name, trust) for name, value in kept.items()}, **overrides)
+    if holds_opaque(kept.get("schedule")):
+        log.warning("The checkpoint's schedule was a function. To train on, pass schedule= again.")
+        kept["schedule"] = None
+    built = {name: rebuild(value, name, trust) for name, value in kept.items()}
+    module = _construct(cls, described | built | overrides)
     # A trusted class may be unable to describe itself again.
     module.init_args |= kept
     return module

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset, default_collate
 
+from lit_tasks.core.errors import InputError
+
 
 class Draw(NamedTuple):
     """A training sample, and the seed of its augmentation in the worker."""
@@ -22,6 +24,24 @@ class ImageBatch(NamedTuple):
 
     images: Tensor
     labels: Any
+
+
+def unpack(batch: Any, form: str, *ndims: int | tuple[int, ...]) -> Sequence[Tensor]:
+    """A batch's first tensors, which must have these numbers of axes. Further items are left."""
+    items = batch[: len(ndims)] if isinstance(batch, list | tuple) else [batch]
+    if len(items) < len(ndims) or not all(
+        isinstance(item, Tensor) and item.ndim in (ndim if isinstance(ndim, tuple) else (ndim,))
+        for item, ndim in zip(items, ndims, strict=True)
+    ):
+        found = ", ".join(
+            str(list(item.shape)) if isinstance(item, Tensor) else type(item).__name__
+            for item in items
+        )
+        raise InputError(
+            f"A batch must be a tuple that starts with the tensors ({form}), but this one starts "
+            f"with ({found}). Change what your data set or its collate_fn gives."
+        )
+    return items
 
 
 def with_pixels(batch: Any, pixels: Tensor) -> Any:

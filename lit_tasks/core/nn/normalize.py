@@ -46,7 +46,7 @@ class Normalize(nn.Module):
         if not pixels.is_floating_point():
             return torch.addcmul(self.shift, pixels.to(self.scale.dtype), self.scale / 255)
         # Reading values back stalls an accelerator, so there only the first batch is checked.
-        if pixels.is_cpu or not self._range_checked:
+        if (pixels.is_cpu or not self._range_checked) and not torch.compiler.is_exporting():
             _check_range(pixels)
             self._range_checked = True
         return torch.addcmul(self.shift, pixels.to(self.scale.dtype), self.scale)

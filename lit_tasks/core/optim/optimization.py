@@ -1,16 +1,23 @@
 """A module's optimiser and schedule, sized to the run that they are for."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from lightning import Trainer
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR
+from torch.optim.lr_scheduler import CyclicLR, LambdaLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 
-from lit_tasks.core.errors import InputError
+from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.optim.optimizers import OptimizerFactory
 from lit_tasks.core.optim.schedules import Constant, Schedule, Timeline
+
+AnySchedule = Schedule | Callable[[Optimizer], LRScheduler]
+"""One of ours, or what makes one of torch's schedulers from the optimiser."""
+# The others count epochs in torch's own examples.
+PER_STEP_SCHEDULERS = (CyclicLR, OneCycleLR)
 
 
 @dataclass(frozen=True)
@@ -18,7 +25,8 @@ class Optimization:
     """The settings that every task's module takes. Their docstrings explain them."""
 
     optimizer: OptimizerFactory
-    schedule: Schedule | None
+    schedule: AnySchedule | None
+    lr_scheduler_config: dict[str, Any] | None
     decay_norms_and_biases: bool
     reference_batch_size: int | None
 
@@ -34,14 +42,24 @@ class Optimization:
 
     def lr_scheduler(self, optimizer: Optimizer, trainer: Trainer) -> Any:
         """Lightning's ``lr_scheduler`` config."""
-        total = trainer.estimated_stepping_batches
-        timeline = Timeline(
-            total_steps=total if total >= 0 else math.inf,
-            steps_per_epoch=steps_per_epoch(trainer),
-            step_scale=1 / self.batch_ratio(trainer),
-        )
-        factor = (self.schedule or Constant()).over(timeline)
-        return {"scheduler": LambdaLR(optimizer, factor), "interval": "step"}
+        total, schedule = trainer.estimated_stepping_batches, self.schedule or Constant()
+        if isinstance(schedule, Schedule):
+            length = total if total >= 0 else math.inf
+            timeline = Timeline(length, steps_per_epoch(trainer), 1 / self.batch_ratio(trainer))
+            return {"scheduler": LambdaLR(optimizer, schedule.over(timeline)), "interval": "step"}
+        if isinstance(schedule, partial) and OneCycleLR in (schedule.func, *schedule.args):
+            given = schedule.keywords.get("total_steps") or schedule.keywords.get("epochs")
+            schedule = schedule if given else partial(schedule, total_steps=total)
+        scheduler = schedule(optimizer)
+        interval = "step" if isinstance(scheduler, PER_STEP_SCHEDULERS) else "epoch"
+        config = {"scheduler": scheduler, "interval": interval} | (self.lr_scheduler_config or {})
+        if isinstance(scheduler, ReduceLROnPlateau):
+            headline = getattr(trainer.lightning_module, "headline", "")
+            config.setdefault(
+                "monitor", "val/loss" if scheduler.mode == "min" else f"val/{headline}"
+            )
+            config["reduce_on_plateau"] = not str(config["monitor"]).startswith("val/")
+        return config
 
 
 def refresh_lr(scheduler: Any) -> None:
@@ -50,6 +68,18 @@ def refresh_lr(scheduler: Any) -> None:
         groups = scheduler.optimizer.param_groups
         for group, factor in zip(groups, scheduler.lr_lambdas, strict=True):
             group["lr"] = group["initial_lr"] * factor(scheduler.last_epoch)
+
+
+def step_on_plateau(trainer: Trainer, scores: Mapping[str, Any]) -> None:
+    """Once for each validation. Lightning would step each epoch, on a stale or missing score."""
+    for config in trainer.lr_scheduler_configs:
+        if isinstance(config.scheduler, ReduceLROnPlateau) and not config.reduce_on_plateau:
+            if config.monitor not in scores:
+                raise InputError(
+                    f"The schedule follows {config.monitor}, but validation gives "
+                    f"{some_of(scores)}. Set the monitor of model.lr_scheduler_config."
+                )
+            config.scheduler.step(float(scores[str(config.monitor)]))
 
 
 def steps_per_epoch(trainer: Trainer) -> float:
