@@ -43,7 +43,7 @@ def write_faces(scratch):
     """The same faces as folders and in each kind of pack, and a pair set of distinct ones."""
     import google_crc32c
 
-    from lit_tasks.core.io.images import decode_image
+    from lit_tasks.core.io.decoding import decode_image
     from lit_tasks.face import pack_faces
     from lit_tasks.face.formats import features, ofrecord, tfrecord
 

@@ -43,7 +43,8 @@ def arcface(meter):
     import torch
     from scipy import interpolate
 
-    from lit_tasks.core.io.images import channels_first, decode_image
+    from lit_tasks.core.io.decoding import decode_image
+    from lit_tasks.core.io.images import channels_first
 
     peers.start_arcface(meter, mixed=True)
     from backbones import get_model

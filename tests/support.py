@@ -86,6 +86,12 @@ class Run:
         return json.loads((self.folder / "metrics.json").read_text())
 
     @property
+    def other_scores(self):
+        """The metrics of the latest scoring of other data."""
+        newest = max(self.folder.glob("scores/*/metrics.json"), key=lambda p: p.stat().st_mtime_ns)
+        return json.loads(newest.read_text())
+
+    @property
     def log(self):
         return (self.folder / "train.log").read_text()
 

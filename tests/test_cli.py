@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 
 import cv2
@@ -60,7 +61,9 @@ def test_our_own_configs_train_on_generated_files(config, tiny, tmp_path):
     main(["fit", *args, *adjustments.get(task, [])])
     metrics = json.loads((tmp_path / "runs" / task / config.stem / "metrics.json").read_text())
     assert metrics["step"] == 1
-    assert 0 <= metrics[f"val/{HEADLINES[task]}"] <= 1
+    scored = {"classification": 16, "face": 24, "gait": 18, "pose": 7}
+    assert metrics["val/samples"] == scored[task]
+    assert 0 < metrics["val/loss"] < math.inf
 
 
 @pytest.mark.parametrize(
@@ -167,11 +170,12 @@ def test_a_missing_root_or_config_is_named(capsys):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_damaged_image_is_named(workers, new_run, tiny, tmp_path, capsys):
+def test_a_damaged_validation_image_is_named_and_not_counted(workers, new_run, tiny, tmp_path):
     shutil.copytree(tiny["face"], "data")
     (tmp_path / "data/val/val-000/0.png").write_text("not an image")
-    command = new_run().command("--data.root=data", f"--data.num_workers={workers}")
-    assert "val-000/0.png is damaged" in refusal(command, capsys)
+    run = new_run().fit("--data.root=data", f"--data.num_workers={workers}")
+    assert "val-000/0.png is damaged" in (run.folder / "unreadable.txt").read_text()
+    assert run.metrics["val/samples"] == 23
 
 
 def test_configs_lists_and_prints_the_shipped_files(capsys):

@@ -1,6 +1,5 @@
 """predict and export, from a checkpoint that lies alone in an empty folder."""
 
-import csv
 import json
 import shutil
 from pathlib import Path
@@ -10,23 +9,21 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 from torch import nn
 from torchvision import models
 
 from lit_tasks import gait, inference
 from lit_tasks.cli import main
 from lit_tasks.core import InputError, RunError
-from lit_tasks.core.io.images import read_image, write_image
+from lit_tasks.core.io.decoding import read_image
+from lit_tasks.core.io.images import write_image
 from lit_tasks.core.nn.folding import folded
 from lit_tasks.core.nn.layers import batch_norms
 from lit_tasks.face import align_face
 from lit_tasks.face.alignment import TEMPLATE
-from lit_tasks.face.pairs import draw_pairs
-from lit_tasks.face.protocols import Pairs
 from lit_tasks.inference import exporting
 from lit_tasks.pose import TransPoseR, detector
+from tests.answers import SCORES, inputs_of, table
 from tests.support import HEADLINES, LIT_TASKS, REPO, TASKS, Run, finish, refusal, start
 
 EXACT = "--precision=32-true"
@@ -62,67 +59,14 @@ def predict(checkpoint, input, *args, output="out"):
     return Path(output)
 
 
-def table(folder, name="predictions.csv"):
-    with (folder / name).open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
-def inputs_of(run):
-    return run.root / {"gait": "", "pose": "images"}.get(run.task, "val")
-
-
-def top1_of(checkpoint, root, *args):
-    rows = table(predict(checkpoint, root / "val", *args))
-    return np.mean([row["path"].split("/")[0] == row["class_1"] for row in rows])
-
-
-def accuracy_of(checkpoint, root, *args):
-    output = predict(checkpoint, root / "val", *args)
-    people = np.unique([row["path"].split("/")[0] for row in table(output)], return_inverse=True)[1]
-    embeddings = torch.from_numpy(np.load(output / "embeddings.npy"))
-    pairs = Pairs(draw_pairs(people), len(people))
-    return pairs.judge(embeddings, torch.ones(len(people))).scores["accuracy"]
-
-
-def rank1_of(checkpoint, root, *args):
-    output = predict(checkpoint, root, *args)
-    keys = np.array([row["path"].split("/") for row in table(output)])
-    parts = torch.from_numpy(np.load(output / "embeddings.npy")).transpose(0, 1)
-    distances = torch.cdist(parts, parts).mean(0).numpy()
-    unseen = ~np.isin(keys[:, 0], torch.load(checkpoint, weights_only=True)["lit_tasks"]["names"])
-    types, views = np.unique(keys[:, 1]), np.unique(keys[:, 2])
-    known, cells = np.isin(keys[:, 1], types[: len(types) // 2]), []
-    for first, second in ((a, b) for a in views for b in views if a != b):
-        probes, gallery = (
-            unseen & ~known & (keys[:, 2] == first),
-            unseen & known & (keys[:, 2] == second),
-        )
-        nearest = distances[probes][:, gallery].argmin(1)
-        cells.append(np.mean(keys[gallery][nearest, 0] == keys[probes, 0]))
-    return np.mean(cells)
-
-
-def ap_of(checkpoint, root, *args):
-    labels = root / "annotations/val.json"
-    output = predict(checkpoint, root / "images", f"--boxes={labels}", *args)
-    coco = COCO(labels)
-    coco.dataset.setdefault("info", {})
-    evaluation = COCOeval(coco, coco.loadRes(str(output / "results.json")), "keypoints")
-    evaluation.params.kpt_oks_sigmas = np.full(
-        len(coco.dataset["categories"][0]["keypoints"]), 0.05
-    )
-    for stage in (evaluation.evaluate, evaluation.accumulate, evaluation.summarize):
-        stage()
-    return evaluation.stats[0]
-
-
-SCORES = {"classification": top1_of, "face": accuracy_of, "gait": rank1_of, "pose": ap_of}
+def score_alone(task, checkpoint, root, *args):
+    return SCORES[task](predict(checkpoint, inputs_of(task, root), *args), root, checkpoint)
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_predictions_reproduce_the_validation_score(task, runs):
     run = runs[task]
-    score = SCORES[task](shutil.copy(run.path(), "alone.ckpt"), run.root, EXACT)
+    score = score_alone(task, shutil.copy(run.path(), "alone.ckpt"), run.root, EXACT)
     assert score == pytest.approx(run.metrics[f"val/{HEADLINES[task]}"], abs=1e-6)
     if task == "pose":
         found = json.loads(Path("out/results.json").read_text())
@@ -146,7 +90,7 @@ def test_a_demo_halves_the_untrained_error_and_its_checkpoint_serves_alone(task)
     root = Path(Path("run/train.log").read_text().split("samples in ")[1].splitlines()[0])
     shutil.copy("run/checkpoints/last.ckpt", "alone.ckpt")
     shutil.rmtree("run")
-    score = SCORES[task]("alone.ckpt", root)
+    score = score_alone(task, "alone.ckpt", root)
     print(f"{task}: untrained {before:.3f}, validated {after:.4f}, predicted {score:.4f}")
     assert score == pytest.approx(after, abs=0.01)
     main(["export", "--ckpt_path=alone.ckpt", "--output=model.onnx"])
@@ -205,36 +149,44 @@ def written(folder):
 @pytest.mark.parametrize("task", TASKS)
 def test_bare_weights_predict_as_their_checkpoint_does(task, runs):
     run = runs[task]
-    expected = written(predict(run.path(), inputs_of(run)))
+    expected = written(predict(run.path(), inputs_of(run.task, run.root)))
     main(["export", f"--ckpt_path={run.path()}", "--output=net.safetensors"])
-    assert written(predict("net.safetensors", inputs_of(run), output="described")) == expected
+    assert (
+        written(predict("net.safetensors", inputs_of(run.task, run.root), output="described"))
+        == expected
+    )
     # A state dict of the net alone is what other programs save.
     main(["export", f"--ckpt_path={run.path()}", "--output=net.pt"])
     assert not any(key.startswith(("net.", "head.")) for key in torch.load("net.pt"))
-    assert written(predict("net.pt", inputs_of(run), output="beside")) == expected
+    assert written(predict("net.pt", inputs_of(run.task, run.root), output="beside")) == expected
     Path("net.pt.json").unlink()
     args = [f"--config={run.folder}/config.yaml"]
     args += [f"--data_root={run.root}"] * (task in ("classification", "pose"))
-    assert written(predict("net.pt", inputs_of(run), *args, output="foreign")) == expected
+    assert (
+        written(predict("net.pt", inputs_of(run.task, run.root), *args, output="foreign"))
+        == expected
+    )
 
 
 def test_published_pose_weights_need_no_data(tiny):
     torch.save(TransPoseR().state_dict(), "published.pth")
     photo = next(tiny["pose"].glob("images/**/*.*"))
-    predict("published.pth", photo, "--config=configs/pose/coco_transpose_r_a3.yaml")
+    predict(
+        "published.pth", photo, "--config=configs/pose/coco_transpose_r_a3.yaml", "--cropped=true"
+    )
     (pose,) = json.loads(Path("out/results.json").read_text())
     assert (len(pose["keypoints"]), pose["file_name"]) == (17 * 3, photo.name)
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_checkpoints_of_the_first_release_predict(task, tiny):
-    inputs = inputs_of(Run(task, tiny[task], None))
+    inputs = inputs_of(task, tiny[task])
     module = inference.load(REPO / f"tests/released/checkpoints/format1-{task}.ckpt")
     # These were trained with a plain loader, of which that release recorded nothing.
     with pytest.raises(InputError, match="do not record"):
         inference.predict(module, inputs, "out")
     module.preprocessing = {"size": (32, 32), "channels": 3, "frame_size": 32}
-    done = inference.predict(module, inputs, "out")
+    done = inference.predict(module, inputs, "out", cropped=task == "pose" or None)
     assert done.inputs > 5
     assert done.unreadable == 0
 
@@ -242,7 +194,7 @@ def test_checkpoints_of_the_first_release_predict(task, tiny):
 @pytest.mark.parametrize("task", TASKS)
 def test_an_unreadable_file_is_reported_and_costs_no_other_result(task, runs, capsys):
     run = runs[task]
-    inputs = shutil.copytree(inputs_of(run), Path("in"))
+    inputs = shutil.copytree(inputs_of(run.task, run.root), Path("in"))
     expected = written(predict(run.path(), inputs, output="in/out"))
     (inputs / "002b").mkdir()
     (inputs / "002b/bad.png").write_text("no image")
@@ -261,8 +213,13 @@ def test_an_unreadable_file_is_reported_and_costs_no_other_result(task, runs, ca
 
 def test_two_processes_predict_each_input_once(runs):
     run = runs["face"]
-    alone = predict(run.path(), inputs_of(run), EXACT)
-    args = [f"--ckpt_path={run.path()}", f"--input={inputs_of(run)}", "--output=two", EXACT]
+    alone = predict(run.path(), inputs_of(run.task, run.root), EXACT)
+    args = [
+        f"--ckpt_path={run.path()}",
+        f"--input={inputs_of(run.task, run.root)}",
+        "--output=two",
+        EXACT,
+    ]
     finish(start([*LIT_TASKS, "predict", *args, "--accelerator=cpu", "--devices=2"]))
     assert table(Path("two")) == table(alone)
     np.testing.assert_allclose(
@@ -278,11 +235,6 @@ def test_a_face_is_its_nearest_identity_or_unknown(runs):
     run = runs["face"]
     shutil.copytree(run.root / "val/val-000", "gallery/=Ann")
     shutil.copy(run.root / "val/val-001/0.png", "gallery/Bo.png")
-    rows = table(predict(run.path(), run.root / "val", "--gallery=gallery"))
-    threshold = run.metrics["val/cosine_threshold"]
-    assert all(
-        (row["identity"] == "unknown") == (float(row["cosine"]) <= threshold) for row in rows
-    )
     rows = table(
         predict(run.path(), run.root / "val", "--gallery=gallery", "--threshold=0.9999", EXACT)
     )

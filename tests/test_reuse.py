@@ -16,7 +16,7 @@ from lit_tasks.core import InputError
 from lit_tasks.face import FaceDataModule, FaceRecognition
 from lit_tasks.gait import GaitDataModule, GaitRecognition
 from lit_tasks.pose import PoseDataModule, PoseEstimation
-from tests.support import HEADLINES, TASKS, assert_identical, finish, start, stock_trainer
+from tests.support import TASKS, assert_identical, finish, start, stock_trainer
 from tests.test_batch_contract import plain_data, small_module
 
 
@@ -76,9 +76,9 @@ def test_a_subclass_on_a_users_backbone_fits_twice_in_one_process(task, tiny):
         results.append(module.state_dict())
     assert_identical(*results)
     assert trainer.callback_metrics["train/penalty"] > 0
-    assert 0 <= trainer.callback_metrics[f"val/{HEADLINES[task]}"] <= 1
+    assert trainer.callback_metrics["val/samples"] == len(data.split("val"))
     inputs = tiny[task] / {"gait": "001", "pose": "images"}.get(task, "val")
-    assert inference.predict(module, inputs, "out").inputs > 5
+    assert inference.predict(module, inputs, "out", cropped=task == "pose" or None).inputs > 5
     assert module.training
 
 

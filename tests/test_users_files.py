@@ -22,7 +22,9 @@ from lit_tasks.cli import main
 from lit_tasks.core import InputError
 from lit_tasks.core.data import loaders
 from lit_tasks.core.io import pickles
-from lit_tasks.core.io.images import decode_image, encode_image, read_image, write_image
+from lit_tasks.core.io.decoding import decode_image, decode_pixels, read_image
+from lit_tasks.core.io.images import encode_image, write_image
+from lit_tasks.face.alignment import TEMPLATE
 from lit_tasks.face.formats.landmarks import read_landmarks
 from lit_tasks.gait.formats import tree
 from lit_tasks.gait.formats.pickles import read_frames
@@ -58,7 +60,8 @@ def test_every_mode_of_every_format_gives_its_colours(suffix, mode):
     (Image.fromarray(GREY * np.uint16(257)) if mode == "I;16" else picture).save(f"a.{suffix}")
     expected = np.dstack([GREY] * 3) if mode[0] in "LI" else PICTURE
     assert_alike(read_image(Path(f"a.{suffix}")), expected)
-    assert_alike(read_image(Path(f"a.{suffix}"), grey=True), GREY[..., None])
+    grey, _ = decode_pixels(Path(f"a.{suffix}").read_bytes(), "a", grey=True)
+    assert_alike(grey // 257 if mode == "I;16" else grey, GREY[..., None])
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
@@ -95,8 +98,8 @@ def test_a_jpeg_that_ends_in_zeros_is_damaged_but_one_with_a_trailer_is_not():
 @pytest.mark.parametrize("white", [15, 255, 1023, 65535])
 def test_a_pgms_own_white_is_white(white):
     values = np.array([0, white // 3, white], ">u2" if white > 255 else "u1")
-    image = decode_image(f"P5 3 1 {white}\n".encode() + values.tobytes(), "a", grey=True)
-    assert image.ravel().tolist() == [0, 85, 255]
+    image = decode_image(f"P5 3 1 {white}\n".encode() + values.tobytes(), "a")
+    assert image[..., 0].ravel().tolist() == [0, 85, 255]
 
 
 def altered(data, rng, count):
@@ -268,10 +271,7 @@ def damaged_copy(root, count, pattern="train/*/*.png"):
         ("pose", "images/**/*train*.*", ["--data.cache_crops=true"]),
     ],
 )
-def test_a_damaged_training_image_is_named_and_counted(
-    task, pattern, args, new_run, tiny, monkeypatch
-):
-    monkeypatch.setattr(loaders, "MAX_UNREADABLE_SHARE", 0.05)
+def test_a_damaged_training_image_is_named_and_counted(task, pattern, args, new_run, tiny):
     damaged = damaged_copy(tiny[task], 2, pattern)
     run = new_run(task, "--data.root=data", "--trainer.val_check_interval=17", *args).fit(
         "--trainer.max_steps=17"
@@ -279,14 +279,14 @@ def test_a_damaged_training_image_is_named_and_counted(
     listed = (run.folder / "unreadable.txt").read_text().splitlines()
     assert sorted(line.split()[0] for line in listed) == list(map(str, damaged))
     assert run.metrics["step"] == 17
-    assert "Unreadable training samples: 2" in run.log
+    assert "Unreadable samples: 2" in run.log
 
 
-def test_past_a_hundredth_the_run_stops(new_run, tiny, capsys):
-    (damaged,) = damaged_copy(tiny["face"], 1)
+def test_past_a_few_damaged_files_the_run_stops(new_run, tiny, capsys):
+    damaged_copy(tiny["face"], 6)
     message = refusal(new_run().command("--data.root=data", "--trainer.max_steps=8"), capsys)
-    assert f"{damaged} is damaged" in message
-    assert "over 1% of 48" in message
+    assert "is damaged" in message
+    assert "6, which is too many of 48" in message
 
 
 def test_one_fault_in_millions_is_no_large_share_but_a_bad_disk_is():
@@ -297,30 +297,32 @@ def test_one_fault_in_millions_is_no_large_share_but_a_bad_disk_is():
 
 
 def test_a_fault_on_another_rank_ends_the_run_with_its_message(new_run, tiny):
-    second_rank = next(iter(small_data("face", tiny["face"]).train_sampler(2, 1))).sample
+    second_rank = [draw.sample for draw in small_data("face", tiny["face"]).train_sampler(2, 1)]
     shutil.copytree(tiny["face"], "data")
-    damaged = Path(small_data("face", "data").split("train").name_of(second_rank))
-    damaged.write_text("no image")
+    for sample in second_rank[:6]:
+        damaged = Path(small_data("face", "data").split("train").name_of(sample))
+        damaged.write_text("no image")
     process = new_run().start("--data.root=data", "--data.batch_size=8", "--trainer.devices=2")
     output = process.communicate(timeout=200)[0]
     assert process.returncode != 0
-    assert f"error: {damaged} is damaged" in output
+    assert "which is too many" in output
     assert "Traceback" not in output, output
 
 
-def test_a_damaged_validation_image_stops_the_run_before_its_first_step(new_run, tiny, capsys):
-    (damaged,) = damaged_copy(tiny["face"], 1, "val/val-002/*.png")
+def test_a_damaged_validation_split_stops_the_run_before_its_first_step(new_run, tiny, capsys):
+    damaged = damaged_copy(tiny["face"], 6, "val/val-002/*.png")
     run = new_run("face", "--data.root=data", "--data.eval_batch_size=2")
-    assert str(damaged) in refusal(run.command(), capsys)
+    assert any(str(path) in refusal(run.command(), capsys) for path in damaged)
     assert not run.path().exists()
 
 
 def test_sequences_and_pickles_past_their_limits_are_refused(tiny, monkeypatch):
     monkeypatch.setattr(tree, "MAX_FRAMES", 4)
     Path("a.pkl").write_bytes(pickle.dumps([np.zeros((4, 4), np.uint8)] * 5))
-    for source in (Path("a.pkl"), next(tiny["gait"].glob("*/*/*"))):
-        with pytest.raises(InputError, match="5 frames, over 4"):
-            Conversion(32).frames_of(source)
+    with pytest.raises(InputError, match="5 frames, over 4"):
+        read_frames(Path("a.pkl"))
+    with pytest.raises(InputError, match="5 frames, over 4"):
+        Conversion(32).frames_of(next(tiny["gait"].glob("*/*/*")))
     os.truncate("a.pkl", pickles.MAX_PICKLE_BYTES + 1)
     with pytest.raises(InputError, match="over 2 GiB"):
         read_frames(Path("a.pkl"))
@@ -331,7 +333,7 @@ import resource, sys
 from pathlib import Path
 from lit_tasks.classification.formats.idx import read_idx
 from lit_tasks.core import InputError
-from lit_tasks.core.io.images import read_image
+from lit_tasks.core.io.decoding import read_image
 from lit_tasks.face.formats.layout import open_identities
 from lit_tasks.gait.formats.pickles import read_frames
 used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
@@ -366,3 +368,38 @@ def test_files_that_claim_huge_sizes_are_refused_without_making_room():
     assert [line.split()[0].strip(",") for line in lines] == list(files)
     assert "178,956,970 pixels" in lines[0]
     assert all(line.endswith("False") for line in lines)
+
+
+@pytest.mark.parametrize(
+    "empty", ["NA", "#N/A", "nan", "NaN", "null", "NULL", "<NA>", "n/a", "#VALUE!"]
+)
+def test_a_tools_word_for_no_value_is_no_class(empty):
+    for name in "abc":
+        write_image(Path(f"{name}.png"), PICTURE)
+    Path("labels.csv").write_text(f"a.png,cat\nb.png,none\nc.png,{empty}\n")
+    with pytest.raises(InputError, match=r"line 3: c\.png has no label"):
+        ClassificationDataModule("labels.csv").setup("fit")
+
+
+@pytest.mark.parametrize(
+    ("header", "order"),
+    [
+        ("file,x1,x2,x3,x4,x5,y1,y2,y3,y4,y5", [0, 2, 4, 6, 8, 1, 3, 5, 7, 9]),
+        ("file,y1,x1,y2,x2,y3,x3,y4,x4,y5,x5", [1, 0, 3, 2, 5, 4, 7, 6, 9, 8]),
+        (
+            ",".join(f"{p}_{a}" for p in ("lefteye", "righteye", "nose", "lm", "rm") for a in "xy"),
+            range(10),
+        ),
+    ],
+)
+def test_landmarks_follow_their_header(header, order):
+    row = ",".join(["a.jpg", *map(str, TEMPLATE.ravel()[order])])
+    Path("points.csv").write_text(f"{header}\n{row}\n")
+    (points,) = read_landmarks(Path("points.csv")).values()
+    assert np.array_equal(points, TEMPLATE)
+
+
+def test_landmarks_that_form_no_faces_are_refused():
+    Path("points.csv").write_text(",".join(["a.jpg", *map(str, TEMPLATE.T.ravel())]))
+    with pytest.raises(InputError, match="do not form faces"):
+        read_landmarks(Path("points.csv"))

@@ -31,6 +31,8 @@ data:
   init_args:
     train_set: {class_path: torchvision.datasets.CIFAR10, init_args: {download: true}}
     test_set: {class_path: torchvision.datasets.CIFAR10, init_args: {train: false, download: true}}
+    # All 50,000 are trained on. The test set is scored, and chooses no checkpoint.
+    val_share: 0
     image_size: 32
     batch_size: 256
     eval_batch_size: 500

@@ -21,6 +21,8 @@ data:
   init_args:
     image_size: 28
     channels: 1
+    # All 60,000 are trained on. The test set is scored, and chooses no checkpoint.
+    val_share: 0
     batch_size: 256
     eval_batch_size: 250
     augmentations:

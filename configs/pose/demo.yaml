@@ -20,6 +20,7 @@ data:
   class_path: lit_tasks.pose.PoseDataModule
   init_args:
     root: ":synthetic:"
+    whole_frames: auto
     image_size: 64
     degrees: 20
     zoom: 0.15

@@ -19,6 +19,8 @@ model:
 data:
   class_path: lit_tasks.pose.PoseDataModule
   init_args:
+    # With one subject an image, predict then needs no boxes.
+    whole_frames: auto
     image_size: 128
     batch_size: 12
     augmentations:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch.nn.functional as F
@@ -13,6 +13,7 @@ from torch import nn
 
 from lit_tasks.classification import demo
 from lit_tasks.classification.formats.idx import ArrayImages
+from lit_tasks.classification.formats.label_list import Lists
 from lit_tasks.classification.formats.layout import held_out, open_sources, with_names
 from lit_tasks.classification.formats.torch_dataset import (
     DatasetFactory,
@@ -24,10 +25,11 @@ from lit_tasks.classification.resize_cache import cache_resized
 from lit_tasks.classification.samples import ClassSamples, ResidentSamples
 from lit_tasks.classification.sampling import BalancedSampler
 from lit_tasks.classification.transforms import mix
-from lit_tasks.core.data.index import LabelledImages
+from lit_tasks.core.data.index import Images, LabelledImages, check_some_are_left, listed_twice
+from lit_tasks.core.data.provenance import keys_of_files
 from lit_tasks.core.data.samplers import TrainSampler
 from lit_tasks.core.data.samples import ImageBatch
-from lit_tasks.core.datamodule import NO_DATA, TaskDataModule
+from lit_tasks.core.datamodule import NO_DATA, TaskDataModule, derived
 from lit_tasks.core.errors import InputError, check_fractions
 from lit_tasks.core.io.cache import digest
 from lit_tasks.core.io.images import Size, height_and_width
@@ -39,8 +41,6 @@ PHOTO_SIZE = 224
 
 class ClassificationDataModule(TaskDataModule):
     """Class folders, label lists, IDX files or a data set class, as ``(images, labels)`` batches.
-
-    A set with only train and test is validated on test.
 
     Args:
         root: A folder with train/<class>/ and val/ or test/, or with class folders alone, or with
@@ -55,9 +55,10 @@ class ClassificationDataModule(TaskDataModule):
         val_set: Likewise, for validation.
         test_set: Likewise, for test.
         batch_size: The global training batch, split over the ranks.
-        eval_batch_size: The batch of each device when scoring.
+        eval_batch_size: The batch of each device when scoring; by default 128, or fewer on a CPU.
         num_workers: Loader processes per device; by default none on a CPU, else up to 12.
-        val_share: Without a validation or test split, the share of each class that is held out.
+        val_share: Without a validation split, the share of each class that is held out as one.
+            With 0, validation scores the test split, and chooses no checkpoint.
         label_column: The header of a list's labels, if it is not label, class or category.
         balanced: Whether training draws every class equally often.
         sample_augmentations: Applied in turn to each training crop as a PIL image, in the
@@ -68,6 +69,7 @@ class ClassificationDataModule(TaskDataModule):
         cache_side: Shrink photos once to this shorter side, into JPEGs in the cache folder.
         resident_mb: A split that has no random crop or sample augmentation stays on the device,
             if it takes at most so many megabytes.
+        white_level: The value of white in 16-bit files, such as 4095; by default judged from them.
     """
 
     demo = demo
@@ -84,7 +86,7 @@ class ClassificationDataModule(TaskDataModule):
         val_set: DatasetFactory | None = None,
         test_set: DatasetFactory | None = None,
         batch_size: int = 128,
-        eval_batch_size: int = 128,
+        eval_batch_size: int | None = None,
         num_workers: int | None = None,
         val_share: float = 0.1,
         label_column: str | None = None,
@@ -95,8 +97,10 @@ class ClassificationDataModule(TaskDataModule):
         train_sizes: Sequence[Size] = (),
         cache_side: int | None = None,
         resident_mb: float = 500.0,
+        white_level: int | None = None,
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
+        self.white_level = white_level
         check_fractions(min_crop_area=min_crop_area, eval_crop=eval_crop)
         if not 0 <= val_share < 1 or min(mixup, cutmix) < 0:
             raise InputError("Keep data.val_share in 0..1, and mixup and cutmix at 0 or more.")
@@ -112,25 +116,38 @@ class ClassificationDataModule(TaskDataModule):
     def num_classes(self) -> int:
         return len(self.names)
 
-    @property
-    def names(self) -> list[str]:
-        return self._sources["train"].names
+    @derived
+    def names(self) -> list[str]:  # type: ignore[override]
+        if self._purpose == "score" and self._trained_on.names:
+            return self._trained_on.names
+        source = self._sources.get("train") or next(iter(self._sources.values()))
+        if len(source.names) < 2 or ("train" not in self._sources and self._purpose != "score"):
+            found = (
+                f"one class, {source.names[0]}" if "train" in self._sources else "no train split"
+            )
+            raise InputError(f"{self.folder} has {found}. Training needs two classes or more.")
+        return source.names
 
     @property
     def fingerprint(self) -> str:
         return digest(self._sources["train"].images.identity, self._sources["train"].labels)
 
-    @property
-    def preprocessing(self) -> Preprocessing:
+    @derived
+    def preprocessing(self) -> Preprocessing:  # type: ignore[override]
         size, channels = self._trained_on.preprocessing.get("size", PHOTO_SIZE), 3
-        images = None if self.root == NO_DATA else self._sources["train"].images
+        images = None if self.root == NO_DATA else next(iter(self._sources.values())).images
         if isinstance(images, ArrayImages):
             *size, channels = images.pixels.shape[1:]
         return {
             "size": height_and_width(self.image_size or size),
             "channels": self.channels or channels,
             "eval_crop": self.eval_crop,
+            **self._decoding(self.white_level, lambda: cast(Images, images)),
         }
+
+    @property
+    def validates_on_test(self) -> bool:
+        return "test" in self._sources and "val" not in self._sources and not self._held_out.any()
 
     @cached_property
     def folder(self) -> Path:
@@ -139,19 +156,20 @@ class ClassificationDataModule(TaskDataModule):
         return root if root.is_file() or self.factories["train"] else super().folder
 
     def read_split(self, split: str) -> ClassSamples | None:
-        sources = {"val": self._sources.get("test")} | self._sources
-        source = sources.get(split)
+        names = self.names
+        source = self._sources.get("test" if split == "val" and self.validates_on_test else split)
         rows = np.arange(len(source.labels) if source else 0)
-        if split != "test" and sources["val"] is None:
-            source = self._sources["train"]
-            rows = np.flatnonzero(held_out(source.labels, self.val_share) == (split == "val"))
+        if split == "train" or (split == "val" and source is None):
+            source, mask = self._sources.get("train"), self._held_out
+            rows = np.flatnonzero(mask if split == "val" else ~mask & ~self._also_scored)
         if source is None or not len(rows):
             return None
+        source = with_names(source, names, self.folder)
         settings, training = self.preprocessing, split == "train"
         if training and self.train_sizes:
             settings = settings | {"size": max(self.train_sizes)}
         if training and self.cache_side:
-            source = replace(source, images=cache_resized(source.images, self.cache_side))
+            source = replace(source, images=cache_resized(source.images, self.cache_side, settings))
         if training and (self.min_crop_area < 1 or self.sample_augmentations):
             return ClassSamples(
                 source, rows, settings, self.min_crop_area, self.sample_augmentations
@@ -198,17 +216,36 @@ class ClassificationDataModule(TaskDataModule):
         ]
         write_grid(path, displayable(batch[0]), captions=captions)
 
+    def _read_pool(self) -> Images | None:
+        return self._sources["train"].images if "train" in self._sources else None
+
+    @derived
+    def _held_out(self) -> np.ndarray:
+        """A mask over the training source."""
+        train, has_test = self._sources.get("train"), "test" in self._sources
+        by_test = has_test and (self._keeps_format_1 or self._scores_other_data)
+        if train is None or "val" in self._sources or by_test:
+            return np.zeros(len(train.labels) if train else 0, bool)
+        keys = keys_of_files(train.images)
+        return self._hold_out(keys, lambda: held_out(train.labels, self.val_share))
+
+    @derived
+    def _also_scored(self) -> np.ndarray:
+        """A mask over the training files that the list of a scored split names too."""
+        train = self._sources["train"].images
+        scored = (
+            []
+            if self._keeps_format_1
+            else [s.images for n, s in self._sources.items() if n != "train"]
+        )
+        twice = listed_twice(train, scored)
+        check_some_are_left(twice, "images", self.folder)
+        return twice
+
     @cached_property
     def _sources(self) -> dict[str, LabelledImages]:
-        sources = {} if self.factories["train"] else open_sources(self.folder, self.label_column)
-        sources |= {
+        lists = Lists(self.label_column, self._may_miss_files)
+        sources = {} if self.factories["train"] else open_sources(self.folder, lists)
+        return sources | {
             n: read_dataset(make, self.folder, n) for n, make in self.factories.items() if make
-        }
-        names = sources["train"].names
-        if len(names) < 2:
-            raise InputError(
-                f"{self.folder} has one class, {names[0]}. Training needs two or more."
-            )
-        return {
-            n: s if n == "train" else with_names(s, names, self.folder) for n, s in sources.items()
         }

@@ -17,7 +17,7 @@ from lit_tasks.classification.metrics import ClassScores
 from lit_tasks.core.checkpoint.format import Description
 from lit_tasks.core.data.provenance import Purpose
 from lit_tasks.core.data.samples import unpack
-from lit_tasks.core.errors import InputError, check_fractions
+from lit_tasks.core.errors import InputError, check_fractions, passed_through_users_code
 from lit_tasks.core.module import Losses, TaskModule
 from lit_tasks.core.nn.normalize import Normalize, normalization_for
 from lit_tasks.core.nn.output_layer import check_outputs, fit_output_layer
@@ -146,6 +146,8 @@ class ImageClassification(TaskModule):
                 {name: make(self.num_classes) for name, make in self.metrics.items()}
             )
         except TypeError as error:
+            if passed_through_users_code(error):
+                raise
             raise InputError(
                 f"model.metrics: {error}. Give classes that take the number of classes first."
             ) from error

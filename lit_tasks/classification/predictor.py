@@ -11,8 +11,10 @@ from lit_tasks.classification.preprocessing import (
     Preprocessing,
     preprocess,
 )
-from lit_tasks.core.io.images import channels_first, read_image
-from lit_tasks.core.predictor import Input, Predictor, Results
+from lit_tasks.core.io.decoding import read_image
+from lit_tasks.core.io.images import channels_first
+from lit_tasks.core.io.results import Results
+from lit_tasks.core.predictor import Input, Predictor
 
 
 class ClassPredictor(Predictor[ImageClassification]):
@@ -26,7 +28,7 @@ class ClassPredictor(Predictor[ImageClassification]):
 
     def read(self, path: Path) -> Tensor:
         settings = cast(Preprocessing, self.module.preprocessing)
-        return channels_first(preprocess(read_image(path), settings))
+        return channels_first(preprocess(read_image(path, settings), settings))
 
     def predict(self, batch: Sequence[Input]) -> Results:
         chances, classes = self.answers(batch).topk(self.top_k)

@@ -1,14 +1,13 @@
 """How an image becomes the net's pixels, for scoring and predict alike."""
 
-from typing import TypedDict
-
 import cv2
 import numpy as np
 
+from lit_tasks.core.io.decoding import Decoding
 from lit_tasks.core.io.images import height_and_width, resize
 
 
-class Preprocessing(TypedDict):
+class Preprocessing(Decoding):
     """``ClassificationDataModule`` explains the settings. ``size`` is height and width."""
 
     size: tuple[int, int]

@@ -13,7 +13,7 @@ from lit_tasks.classification.formats.idx import ArrayImages
 from lit_tasks.classification.formats.torch_dataset import is_repeatable
 from lit_tasks.classification.preprocessing import Preprocessing, preprocess, with_channels
 from lit_tasks.classification.transforms import random_resized_crop, through_pillow
-from lit_tasks.core.data.index import LabelledImages
+from lit_tasks.core.data.index import Images, LabelledImages, Subset
 from lit_tasks.core.data.samples import Draw, ImageBatch, Samples, seed_generators
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.images import channels_first
@@ -40,11 +40,15 @@ class ClassSamples(Samples):
     def name_of(self, index: int) -> str:
         return self.source.images.name_of(self.rows[index])
 
+    @property
+    def files(self) -> Images:
+        return Subset(self.source.images, self.rows)
+
     def load(self, index: int, rng: np.random.Generator | None) -> ImageBatch:
         images, settings = self.source.images, self.preprocessing
         if rng is not None and (self.transforms or not is_repeatable(images)):
             seed_generators(int(rng.integers(2**32)))
-        image = images.read(self.rows[index])
+        image = images.read(self.rows[index], settings)
         if rng is not None and self.min_crop_area < 1:
             image = random_resized_crop(image, settings["size"], self.min_crop_area, rng)
             image = with_channels(image, settings["channels"])

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from lit_tasks.core.errors import InputError, RunError
+from lit_tasks.core.errors import InputError, RunError, passed_through_users_code
 
 # Lightning's advice that does not hold for our modules, and its own use of a deprecated API.
 NEEDLESS_WARNINGS = (
@@ -67,6 +67,6 @@ def _message_for_users(error: Exception) -> str | None:
         return str(error).rpartition("InputError: ")[2].strip()
     if isinstance(error, RuntimeError) and LOST_PEER.search(str(error)):
         return "Another process of this run has stopped. Its own message says why."
-    if isinstance(error, OSError) and error.filename:
+    if isinstance(error, OSError) and error.filename and not passed_through_users_code(error):
         return f"{error.filename}: {error.strerror}."
     return None

@@ -1,21 +1,24 @@
 """``LightningCLI`` with our defaults, our callbacks and the run folder."""
 
 import logging
+import signal
 from contextlib import ExitStack
 from typing import Any
 
 import yaml
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lit_tasks.core.callbacks.checkpointing import copy_last
 from lit_tasks.core.checkpoint.format import CheckpointFile
 from lit_tasks.core.checkpoint.weights import load_weights
+from lit_tasks.core.data.loaders import Unreadable
 from lit_tasks.core.data.provenance import Provenance
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.inspection import contents
 from lit_tasks.core.io.files import atomic_write
+from lit_tasks.core.io.progress import in_parallel
 from lit_tasks.core.module import COUNT_ARGUMENTS, SMALLEST_COUNT, TaskModule
 from lit_tasks.core.nn.distributed import leave_group_at_exit
 from lit_tasks.runs.config import Config, portable
@@ -23,6 +26,7 @@ from lit_tasks.runs.hardware import device_type, keep_freed_memory
 from lit_tasks.runs.parser import ShortErrorParser, add_sections
 from lit_tasks.runs.report import Report
 from lit_tasks.runs.resuming import plan_fit
+from lit_tasks.runs.scoring import place_format_1_data, results_folder
 from lit_tasks.runs.start import decide_start
 from lit_tasks.runs.trainer_settings import trainer_changes
 
@@ -32,19 +36,25 @@ log = logging.getLogger(__name__)
 def run(args: list[str]) -> None:
     """Run ``fit``, ``validate`` or ``test``."""
     leave_group_at_exit()
-    TaskCLI(
-        TaskModule,
-        TaskDataModule,
-        subclass_mode_model=True,
-        subclass_mode_data=True,
-        seed_everything_default=0,
-        parser_class=ShortErrorParser,
-        parser_kwargs={"prog": "lit-tasks"},
-        save_config_callback=None,
-        auto_configure_optimizers=False,
-        load_from_checkpoint_support=False,
-        args=args,
-    )
+    try:
+        cli = TaskCLI(
+            TaskModule,
+            TaskDataModule,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            seed_everything_default=0,
+            parser_class=ShortErrorParser,
+            parser_kwargs={"prog": "lit-tasks"},
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            args=args,
+        )
+    except SIGTERMException:
+        raise SystemExit(128 + signal.SIGTERM) from None
+    # Lightning notes the signal in the last batch of a scoring, and goes on.
+    if cli.trainer.received_sigterm:
+        raise SystemExit(128 + signal.SIGTERM)
 
 
 class TaskCLI(LightningCLI):
@@ -72,15 +82,22 @@ class TaskCLI(LightningCLI):
         self.parsed = config = Config(self._parser(self.subcommand), settings)
         self.folder = config.folder
         start = decide_start(fitting, settings.ckpt_path, settings.fine_tune.weights, self.folder)
-        self.start, saved = start, start.description
+        self.start, self.saved = start, start.description
 
         # The weights come first, then the data, and then the model that is built for its labels.
         settings.data = data = config.build_data()
-        if saved:
-            data.follow(Provenance(saved["names"], saved["preprocessing"]), start.purpose)
+        if self.saved:
+            data.follow(Provenance.of(self.saved), start.purpose)
+        if start.checkpoint:
+            settings.fine_tune.weights = None
+        if start.checkpoint and not fitting:
+            self.saved = place_format_1_data(start.checkpoint, data)
+            data.follow(Provenance.of(self.saved), "score")
+            plain, testing = portable(config.plain, data), self.subcommand == "test"
+            self.folder = results_folder(self.folder, start.checkpoint, plain, data, testing)
         count = None
-        if not fitting and start.checkpoint and saved:
-            arguments = saved["model"]["init_args"]
+        if not fitting and start.checkpoint and self.saved:
+            arguments = self.saved["model"]["init_args"]
             count = next((arguments[name] for name in COUNT_ARGUMENTS & arguments.keys()), None)
         elif not fitting and config.module_class.open_set:
             # The head is not used, so the data needs no training split.
@@ -89,8 +106,8 @@ class TaskCLI(LightningCLI):
 
     def after_instantiate_classes(self) -> None:
         self.parsed.describe_to(self.model)
-        if saved := self.start.description:
-            self.model.load_description(saved, self.start.purpose)
+        if self.saved:
+            self.model.load_description(self.saved, self.start.purpose)
         elif self.model.preprocessing:
             self.datamodule.follow(Provenance(None, self.model.preprocessing), self.start.purpose)
 
@@ -108,13 +125,11 @@ class TaskCLI(LightningCLI):
 
     def fit(self, model: TaskModule, datamodule: TaskDataModule, **_: Any) -> None:
         config, folder = portable(self.parsed.plain, datamodule), self.folder
-        sizes = [len(datamodule.split(split) or ()) for split in ("train", "val")]
-        data = [datamodule.fingerprint, *sizes]
         leader, is_new = self.trainer.is_global_zero, self.start.checkpoint is None
         with ExitStack() as stack:
             if leader:
                 stack.enter_context(folder.locked())
-            plan = plan_fit(folder, config, data, self.start)
+            plan = plan_fit(folder, config, datamodule, self.start)
             self.report.origin = plan.origin
             if leader:
                 copy_last(folder.checkpoints, plan.copies)
@@ -130,44 +145,46 @@ class TaskCLI(LightningCLI):
                     folder.metrics.unlink(missing_ok=True)
                 with atomic_write(folder.config) as file:
                     file.write(yaml.safe_dump(config, sort_keys=False).encode())
-            self.trainer.fit(model, datamodule, **self._restoring())
-            log.info(folder.summary(folder.read_metrics("val/")))
+            path = self.start.checkpoint.path if self.start.checkpoint else None
+            # Lightning reads its own copy.
+            del self.start
+            self.trainer.fit(model, datamodule, ckpt_path=path, weights_only=True)
+            saver: Any = self.config_init["fit"]["checkpoints"]
+            monitor = saver.monitor or f"val/{model.headline}"
+            best = "" if saver.best_score is None else f"{monitor} {saver.best_score:.4f}"
+            log.info(folder.summary(folder.read_metrics("val/"), best))
 
     def validate(self, model: TaskModule, datamodule: TaskDataModule, **_: Any) -> None:
         folder, testing = self.folder, self.subcommand == "test"
         if self.start.checkpoint:
-            self.report.scored_step = _step_to_score(self.start.checkpoint, model)
+            self.report.scored_step = _load_to_score(self.start.checkpoint, model)
         with ExitStack() as stack:
             if self.trainer.is_global_zero:
                 stack.enter_context(folder.logging())
             if path := getattr(self.start.checkpoint or self.start.weights, "path", None):
-                log.info(f"Scoring {path}.")
+                log.info(f"Scoring {path} on {datamodule.folder}.")
             else:
                 log.warning(f"No --ckpt_path and no {folder.last}: the net is untrained.")
             score = self.trainer.test if testing else self.trainer.validate
-            score(model, datamodule=datamodule, verbose=False, **self._restoring())
+            del self.start
+            score(model, datamodule=datamodule, verbose=False)
             log.info(folder.summary(folder.read_metrics("test/" if testing else "val/")))
-
-    def _restoring(self) -> dict[str, Any]:
-        """The Trainer's arguments for the start. It reads its own copy, so ours is let go."""
-        path = self.start.checkpoint.path if self.start.checkpoint else None
-        del self.start
-        return {"ckpt_path": path, "weights_only": True}
 
     test = validate
 
 
 def _check_validation_is_readable(data: TaskDataModule) -> None:
-    """Scoring stops at a file that it cannot read, which is better known now than in an hour."""
+    """Scoring stops at too many unreadable files, which is better known now than in an hour."""
     if samples := data.split("val"):
-        for _, content in contents(samples, "Checking the validation split"):
-            if isinstance(content, InputError):
-                raise content
+        unreadable = Unreadable(len(samples))
+        faults = in_parallel(samples.fault_of, range(len(samples)), "Checking the validation split")
+        for fault in filter(None, faults):
+            unreadable.add(fault)
 
 
-def _step_to_score(file: CheckpointFile, model: TaskModule) -> int:
+def _load_to_score(file: CheckpointFile, model: TaskModule) -> int:
+    """Give the model a checkpoint's weights, and return their step."""
     if "global_step" not in file.content:
         raise InputError(f"{file.path} has bare weights. Score it as --fine_tune.weights.")
-    # Lightning would report weights that do not fit with a traceback.
     load_weights(model, file.weights, file.path)
     return file.content["global_step"]

@@ -2,12 +2,14 @@
 
 import functools
 import logging
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import torch
@@ -16,23 +18,38 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from lit_tasks.core.checkpoint.rebuild import Rebuildable, describe
+from lit_tasks.core.data.index import Images
 from lit_tasks.core.data.loaders import (
     Batches,
+    ScoringBatches,
+    TolerantLoader,
     TrainingBatches,
-    TrainingLoader,
     loader_arguments,
 )
-from lit_tasks.core.data.provenance import Provenance, Purpose
+from lit_tasks.core.data.provenance import (
+    Changes,
+    Provenance,
+    Purpose,
+    SplitRecord,
+    compare_files,
+    name_keys,
+    packed,
+    record_files,
+    unpacked,
+)
 from lit_tasks.core.data.samplers import EvalSampler, TrainSampler
 from lit_tasks.core.data.samples import Samples, seed_generators, with_pixels
 from lit_tasks.core.data.workers import default_workers
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.cache import cached_folder
+from lit_tasks.core.io.decoding import FULL_16_BITS, Decoding
 from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.io.pictures import displayable, write_grid
 
 log = logging.getLogger(__name__)
 
+# On a CPU, a scoring batch with more pixels takes more memory and is no faster.
+CPU_BATCH_PIXELS, MAX_EVAL_BATCH = 32 * 112**2, 128
 Value = TypeVar("Value")
 SYNTHETIC = ":synthetic:"
 """The ``root`` that stands for the task's generated demo data."""
@@ -66,12 +83,12 @@ class TaskDataModule(Rebuildable, LightningDataModule):
         self,
         root: str | Path,
         batch_size: int,
-        eval_batch_size: int,
+        eval_batch_size: int | None,
         augmentations: Sequence[nn.Module],
         num_workers: int | None,
     ) -> None:
         super().__init__()
-        if eval_batch_size < 1:
+        if eval_batch_size is not None and eval_batch_size < 1:
             raise InputError(f"data.eval_batch_size is {eval_batch_size}. Give 1 or more.")
         self.root = root
         self.batch_size = batch_size
@@ -105,6 +122,15 @@ class TaskDataModule(Rebuildable, LightningDataModule):
         """How files become pixels, as plain data for the checkpoint."""
         raise NotImplementedError
 
+    @property
+    def validates_on_test(self) -> bool:
+        """Whether validation scores the test set, by which no checkpoint may be chosen."""
+        return False
+
+    def _read_pool(self) -> Images | None:
+        """The files that training and a drawn hold-out come from."""
+        return None
+
     def train_sampler(self, world_size: int, rank: int) -> TrainSampler:
         return TrainSampler(self.split("train"), self.batch_size, self._seed, world_size, rank)
 
@@ -122,6 +148,70 @@ class TaskDataModule(Rebuildable, LightningDataModule):
         if trained_on != self._trained_on or self._purpose not in purposes:
             self._trained_on, self._purpose, self._derived = trained_on, purpose, {}
 
+    @derived
+    def split_record(self) -> SplitRecord:
+        """How the data is divided, for a checkpoint."""
+        val = self.split("val")
+        return {
+            "pool": record_files(self._pool) if self._pool else None,
+            "val": record_files(val.files) if val and val.files else None,
+            "held_out": packed(self._derived.get("held_out", np.zeros(0))),
+            "format_1": self._keeps_format_1,
+        }
+
+    def changes(self, split: Literal["pool", "val"]) -> Changes:
+        """How those files differ from the ones that the followed weights record."""
+        record, val = self._trained_on.split, self.split("val") if split == "val" else None
+        files = self._pool if split == "pool" else val.files if val else None
+        return compare_files(record[split] if record else None, files)
+
+    @derived
+    def _pool(self) -> Images | None:
+        # Data that is only scored needs no training files, and training will name their fault.
+        with suppress(InputError):
+            return self._read_pool()
+        return None
+
+    @property
+    def _keeps_format_1(self) -> bool:
+        record = self._trained_on.split
+        return bool(record and record["format_1"] and self._purpose != "fine_tune")
+
+    @derived
+    def _is_the_runs(self) -> bool | None:
+        """Whether the weights were trained on some of these files, or None if nothing tells."""
+        record = self._trained_on.split
+        if record is None or record["pool"] is None:
+            return None
+        changes = self.changes("pool")
+        return changes.same > 0 if record["pool"]["digests"] else not changes
+
+    @property
+    def _scores_other_data(self) -> bool:
+        return self._purpose == "score" and self._is_the_runs is False
+
+    @property
+    def _may_miss_files(self) -> bool:
+        """A list may name a damaged file that has been removed since its run began."""
+        return self._purpose != "fine_tune" and self._trained_on.split is not None
+
+    def _hold_out(self, keys: np.ndarray, draw: Callable[[], np.ndarray]) -> np.ndarray:
+        """A mask over the files or people with these keys: those that are kept for scoring.
+
+        The weights' record outranks a new ``draw``, which one more file would change throughout.
+        """
+        record: Any = self._trained_on.split
+        if not self._is_the_runs:
+            held_out = np.ones(len(keys), bool) if self._scores_other_data else draw()
+        else:
+            held_out = np.isin(keys, unpacked(record["held_out"]))
+            if self._purpose == "fine_tune":
+                known = unpacked(record["pool"]["keys"]), name_keys(self._trained_on.names or [])
+                is_new = ~np.isin(keys, np.concatenate(known)) & (self.changes("pool").added > 0)
+                held_out |= is_new & draw() if is_new.any() else False
+        self._derived["held_out"] = keys[held_out]
+        return held_out
+
     def _setting(self, name: str, given: Any, default: Any, decide: Callable[[], Any]) -> Any:
         """The given value, else that of the weights to resume or score, else the data's."""
         if given is not None:
@@ -129,6 +219,16 @@ class TaskDataModule(Rebuildable, LightningDataModule):
         if self._purpose != "fine_tune" and name in self._trained_on.preprocessing:
             return self._trained_on.preprocessing[name]
         return default if self.root == NO_DATA else decide()
+
+    def _decoding(self, white_level: int | None, files: Callable[[], Images]) -> Decoding:
+        if white_level is not None and not 0 < white_level <= FULL_16_BITS:
+            raise InputError(f"data.white_level is {white_level}. Give one like 4095, for 12 bits.")
+        return {
+            "white_level": self._setting(
+                "white_level", white_level, None, lambda: files().white_level()
+            ),
+            "transparency": self._setting("transparency", None, "background", lambda: "background"),
+        }
 
     def augment_batch(self, batch: Any) -> Any:
         """A training batch after the device's share of the augmentation."""
@@ -163,12 +263,14 @@ class TaskDataModule(Rebuildable, LightningDataModule):
         sampler = self.train_sampler(world_size, rank)
         sampler.resume(self._epoch, self._batches_done)
         arguments = self._loader_arguments(TrainingBatches(cast(Samples, self.split("train"))))
-        return TrainingLoader(
+        return TolerantLoader(
             batch_size=self.batch_size // world_size, sampler=sampler, **arguments
         )
 
     def val_dataloader(self) -> DataLoader[Any] | list[Any]:
         needed = self.trainer is not None and self.trainer.state.fn != "fit"
+        if needed and self.split("val") is None and self.split("test") is not None:
+            return self._eval_loader("test")
         return self._eval_loader("val") if needed or self.split("val") else []
 
     def test_dataloader(self) -> DataLoader[Any]:
@@ -180,7 +282,8 @@ class TaskDataModule(Rebuildable, LightningDataModule):
 
     def predict_dataloader(self) -> DataLoader[Any]:
         """The test split, or else the validation split, in order."""
-        return self._eval_loader("test" if self.split("test") else "val")
+        # A sample that was left out would shift every answer after it.
+        return self._eval_loader("test" if self.split("test") else "val", tolerant=False)
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if self.trainer is None or not self.trainer.training:
@@ -219,13 +322,18 @@ class TaskDataModule(Rebuildable, LightningDataModule):
         if device.type != "cpu":
             torch.get_device_module(device).manual_seed(seed)
 
-    def _eval_loader(self, split: str) -> DataLoader[Any]:
+    def _eval_loader(self, split: str, tolerant: bool = True) -> DataLoader[Any]:
         if (samples := self.split(split)) is None:
+            if self._is_the_runs:
+                raise InputError(f"{self.folder} was trained on whole. Score other data.")
             raise InputError(f"{self.folder} has no validation split to score. Add one.")
-        sampler = EvalSampler(samples, self.eval_batch_size, *self._ranks())
+        size = self.eval_batch_size or MAX_EVAL_BATCH
+        if self.eval_batch_size is None and self._device().type == "cpu":
+            size = min(size, max(8, CPU_BATCH_PIXELS // math.prod(self.preprocessing["size"])))
+        sampler = EvalSampler(samples, size, *self._ranks())
         self._idle = sampler.idle
-        arguments = self._loader_arguments(Batches(samples))
-        return DataLoader(batch_size=self.eval_batch_size, sampler=sampler, **arguments)
+        loader, batches = (TolerantLoader, ScoringBatches) if tolerant else (DataLoader, Batches)
+        return loader(batch_size=size, sampler=sampler, **self._loader_arguments(batches(samples)))
 
     def _loader_arguments(self, batches: Batches) -> dict[str, Any]:
         workers = default_workers(self.trainer) if self.num_workers is None else self.num_workers

@@ -1,5 +1,7 @@
 """Errors whose message says all that a user needs. The command prints them without a traceback."""
 
+import site
+import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -37,3 +39,16 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 def frame_files(error: BaseException) -> list[Path]:
     """The source files that an error passed through, down to the one that raised it."""
     return [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
+
+
+def passed_through_users_code(error: BaseException) -> bool:
+    """Whether a frame of its traceback is neither ours, nor a library's, nor Python's own."""
+    libraries = [
+        Path(__file__).parents[1],
+        *map(
+            Path,
+            [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()],
+        ),
+    ]
+    files = (file for file in frame_files(error) if not file.name.startswith("<frozen"))
+    return not all(any(map(file.is_relative_to, libraries)) for file in files)

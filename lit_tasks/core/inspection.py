@@ -45,7 +45,7 @@ def inspect_data(
             samples = None
             unreadable.append(str(error))
         found[f"{split}_samples"] = len(samples or ())
-        for index, marks in contents(samples, f"Reading {split}", limit) if samples else ():
+        for index, marks in _contents(samples, f"Reading {split}", limit) if samples else ():
             if isinstance(marks, InputError):
                 unreadable.append(str(marks))
             elif samples is train:
@@ -72,7 +72,7 @@ def inspect_data(
     return found
 
 
-def contents(
+def _contents(
     samples: Samples, description: str, limit: int | None = None
 ) -> Iterator[tuple[int, list[str] | InputError]]:
     """Each sample's index, with its file and a digest of its pixels, or else its fault."""

@@ -22,14 +22,16 @@ from lit_tasks.core.checkpoint.format import (
 from lit_tasks.core.checkpoint.loop_state import settle_loop_state
 from lit_tasks.core.checkpoint.rebuild import Rebuildable, class_path, describe, rebuild_module
 from lit_tasks.core.checkpoint.weights import load_weights, misfits, with_prefix
-from lit_tasks.core.data.provenance import Provenance, Purpose, warn_of_changes
-from lit_tasks.core.data.scoring import MeanLoss, Scoring, datasets_of, named_scores
+from lit_tasks.core.data.provenance import Provenance, Purpose, SplitRecord, warn_of_changes
+from lit_tasks.core.data.scoring import Scoring, Totals, datasets_of, named_scores
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.nn.layers import in_fastest_layout
+from lit_tasks.core.nn.layers import guard_narrow_maps, in_fastest_layout
 from lit_tasks.core.nn.normalize import Normalize, Unnormalized
+from lit_tasks.core.open_set import Impostors, OpenSetMetric
 from lit_tasks.core.optim.optimization import Optimization, refresh_lr, step_on_plateau
 from lit_tasks.core.optim.optimizers import describe_optimizer, fuse, parameter_groups
+from lit_tasks.core.sync_batchnorm import keep_norms_whole
 
 COUNT_ARGUMENTS = {"num_classes", "num_keypoints"}
 """The arguments that the command fills in from the data."""
@@ -73,6 +75,7 @@ class TaskModule(Rebuildable, LightningModule):
     ) -> None:
         super().__init__()
         self.net = in_fastest_layout(net)
+        guard_narrow_maps(net)
         self.normalize = normalize or Unnormalized()
         self.lr = lr
         self.names: list[str] | None = None
@@ -80,6 +83,8 @@ class TaskModule(Rebuildable, LightningModule):
         self.scores: dict[str, float] = {}
         self._optimization, self._compile = optimization, compile
         self._scorings: list[Scoring] = []
+        self._split: SplitRecord | None = None
+        self._impostors: Impostors | None = None
         if "optimizer" in self.init_args:
             self.init_args["optimizer"] = describe_optimizer(optimization.optimizer)
         # As plain data, which loggers take and which opens without running code.
@@ -122,6 +127,7 @@ class TaskModule(Rebuildable, LightningModule):
 
     def setup(self, stage: str) -> None:
         self._share_with_data("fine_tune" if stage == "fit" else "score")
+        keep_norms_whole(self.trainer.strategy)
         if self._compile and stage != "fit":
             self.net.compile()
 
@@ -176,7 +182,7 @@ class TaskModule(Rebuildable, LightningModule):
         # Our DataModules give None to a rank that has no sample.
         if batch is not None:
             scoring = self._scorings[dataloader_idx]
-            scoring.loss.update(self.score(batch, scoring.metric), len(batch[0]))
+            scoring.totals.update(self.score(batch, scoring.metric), len(batch[0]))
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self.validation_step(batch, batch_idx, dataloader_idx)
@@ -184,6 +190,8 @@ class TaskModule(Rebuildable, LightningModule):
     def on_validation_epoch_end(self) -> None:
         if not self.trainer.sanity_checking:
             self.scores = {name: float(value) for name, value in self._log_scores("val").items()}
+            metric = self._scorings[0].metric
+            self._impostors = metric.impostors if isinstance(metric, OpenSetMetric) else None
             if self.trainer.state.fn == "fit":
                 step_on_plateau(self.trainer, self.scores)
 
@@ -198,7 +206,7 @@ class TaskModule(Rebuildable, LightningModule):
 
     def _start_scoring(self, loaders: Any) -> None:
         self._scorings = [
-            Scoring(name, self.make_metric(dataset).to(self.device), MeanLoss().to(self.device))
+            Scoring(name, self.make_metric(dataset).to(self.device), Totals().to(self.device))
             for name, dataset in datasets_of(loaders)
         ]
 
@@ -234,6 +242,8 @@ class TaskModule(Rebuildable, LightningModule):
             "normalization": self.normalize.statistics,
             "preprocessing": self.preprocessing,
             "scores": self.scores,
+            "split": self._split,
+            "impostors": self._impostors,
         }
 
     def load_description(self, saved: Description, purpose: Purpose) -> None:
@@ -249,7 +259,9 @@ class TaskModule(Rebuildable, LightningModule):
                 f"but the module uses {ours}. Use the checkpoint's."
             )
         self.names = saved["names"] or self.names
-        self.scores = {} if purpose == "fine_tune" else saved["scores"]
+        self._split = saved["split"]
+        if purpose != "fine_tune":
+            self.scores, self._impostors = saved["scores"], saved["impostors"]
         self.preprocessing = dict(saved["preprocessing"] or self.preprocessing)
         self._share_with_data(purpose)
 
@@ -302,7 +314,7 @@ class TaskModule(Rebuildable, LightningModule):
         """The data follows the weights where it was left open, and then says how it stands."""
         if (data := self._data()) is None:
             return
-        data.follow(Provenance(self.names, self.preprocessing), purpose)
+        data.follow(Provenance(self.names, self.preprocessing, self._split), purpose)
         names = self.names if self.open_set and purpose == "score" else data.names
         if purpose != "fine_tune" and self.names:
             warn_of_changes(self.preprocessing, data.preprocessing)
@@ -312,6 +324,7 @@ class TaskModule(Rebuildable, LightningModule):
                     f"{some_of(data.names)}. To train on new labels, pass it as fine_tune.weights."
                 )
         self.names, self.preprocessing = names, dict(data.preprocessing)
+        self._split = self._split if purpose == "score" else data.split_record
 
     def _preprocessing_of(self, pixels: Tensor) -> dict[str, Any]:
         """What a batch shows of its preprocessing, for when no DataModule of ours says."""

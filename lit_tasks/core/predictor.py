@@ -1,23 +1,23 @@
 """Running a trained module over files, a batch at a time, into a folder of results."""
 
-import json
 import logging
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-import numpy as np
 import torch
 from lightning import Fabric
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.io.files import atomic_write
+from lit_tasks.core.gallery import Gallery, Similarity
+from lit_tasks.core.io.files import failed_writes_named
 from lit_tasks.core.io.folders import image_names
 from lit_tasks.core.io.paths import PathList
 from lit_tasks.core.io.progress import in_parallel
+from lit_tasks.core.io.results import ResultFolder, Results
 from lit_tasks.core.io.tables import FORMULA, write_csv
 from lit_tasks.core.module import TaskModule
 from lit_tasks.core.nn.distributed import leave_group_at_exit
@@ -35,13 +35,6 @@ class Input(NamedTuple):
     number: int
     name: str
     content: Any
-
-
-class Results(NamedTuple):
-    """A batch's records, as plain data, and a row of ``embeddings`` for each input."""
-
-    records: Sequence[Any]
-    embeddings: torch.Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -114,8 +107,8 @@ class Predictor(Generic[Module]):
         stream = readable()
         return iter(lambda: list(islice(stream, size)), [])
 
-    def embed_gallery(self, gallery: PathList) -> tuple[list[str], torch.Tensor]:
-        """The names and embeddings of a gallery, which must be whole."""
+    def embed_gallery(self, gallery: PathList, similarity: Similarity) -> Gallery:
+        """Every one of its samples must be readable."""
 
         def refuse(name: str, error: InputError) -> None:
             raise error
@@ -124,7 +117,7 @@ class Predictor(Generic[Module]):
         for batch in self.batches(gallery, range(len(gallery)), self.batch_size, refuse, "Gallery"):
             names += [one.name for one in batch]
             embeddings.append(self.answers(batch))
-        return names, torch.cat(embeddings)
+        return Gallery(names, torch.cat(embeddings), similarity)
 
     def listed(self, path: Path) -> PathList:
         """``find``, for which nothing to find is an error."""
@@ -141,80 +134,30 @@ class Predictor(Generic[Module]):
         leave_group_at_exit()
         fabric.launch()
         self.module.to(fabric.device)
-        parts = [_Part(output / f".part-{rank}") for rank in range(fabric.world_size)]
+        folder, size = (
+            ResultFolder(output, fabric.global_rank, fabric.world_size),
+            batch_size or self.batch_size,
+        )
         ends = (len(inputs) * (fabric.global_rank + n) // fabric.world_size for n in (0, 1))
-        own, size = parts[fabric.global_rank], batch_size or self.batch_size
-        with torch.inference_mode(), fabric.autocast():
-            self.start(inputs, output)
-            own.clear()
-            for batch in self.batches(inputs, range(*ends), size, own.add_fault, "Predicting"):
-                own.add(self.predict(batch))
-        fabric.barrier()
-        outcome: Any = self._join(parts, len(inputs), output) if fabric.is_global_zero else None
+        with failed_writes_named(output), folder.held() if fabric.is_global_zero else nullcontext():
+            fabric.barrier()
+            with torch.inference_mode(), fabric.autocast():
+                self.start(inputs, output)
+                for batch in self.batches(
+                    inputs, range(*ends), size, folder.add_fault, "Predicting"
+                ):
+                    folder.add(self.predict(batch))
+            fabric.barrier()
+            outcome: Any = self._publish(folder, len(inputs)) if fabric.is_global_zero else None
         return fabric.broadcast(outcome)
 
-    def _join(self, parts: list["_Part"], count: int, output: Path) -> Predicted:
-        faults = [fault for part in parts for fault in part.lines("faults")]
-        files = []
-        if len(faults) < count:
-            files.append(self.write((r for part in parts for r in part.lines("records")), output))
-            files += _join_embeddings(parts, count - len(faults), output / "embeddings.npy")
-        for part in parts:
-            shutil.rmtree(part.folder)
-        if not files:
-            raise InputError(f"No input could be read. {faults[0][1]}")
-        (output / "unreadable.csv").unlink(missing_ok=True)
-        if faults:
-            files.append(write_csv(output / "unreadable.csv", [("path", "problem"), *faults]))
-        for _, problem in faults[:FAULTS_LOGGED]:
+    def _publish(self, folder: ResultFolder, count: int) -> Predicted:
+        problems = [problem for _, problem in folder.lines("faults")]
+        if len(problems) == count:
+            raise InputError(f"No input could be read. {problems[0]}")
+        table = self.write(folder.lines("records"), folder.staging)
+        for problem in problems[:FAULTS_LOGGED]:
             log.warning(problem)
-        return Predicted(count - len(faults), len(faults), files)
-
-
-@dataclass(frozen=True)
-class _Part:
-    """One rank's results so far."""
-
-    folder: Path
-
-    def clear(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir(parents=True)
-
-    def add(self, results: Results) -> None:
-        self._append("records", results.records)
-        if results.embeddings is not None:
-            (self.folder / "shape").write_text(json.dumps(results.embeddings.shape[1:]))
-            with (self.folder / "embeddings").open("ab") as file:
-                file.write(results.embeddings.float().cpu().numpy().tobytes())
-
-    def add_fault(self, name: str, error: InputError) -> None:
-        self._append("faults", [(name, str(error))])
-
-    def _append(self, name: str, values: Iterable[Any]) -> None:
-        with (self.folder / name).open("a") as file:
-            file.writelines(f"{json.dumps(value)}\n" for value in values)
-
-    def lines(self, name: str) -> Iterator[Any]:
-        if (self.folder / name).exists():
-            with (self.folder / name).open() as file:
-                yield from map(json.loads, file)
-
-
-def _join_embeddings(parts: list[_Part], count: int, path: Path) -> list[Path]:
-    shape = next((shape for part in parts for shape in part.lines("shape")), None)
-    if shape is None:
-        return []
-    header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (count, *shape)}
-    with atomic_write(path) as file:
-        np.lib.format.write_array_header_1_0(file, header)
-        for source in (source for part in parts for source in part.folder.glob("embeddings")):
-            with source.open("rb") as rows:
-                shutil.copyfileobj(rows, file)
-    return [path]
-
-
-def identity_of(name: str) -> str:
-    """Whose a gallery's input is: the first folder of its path, or a lone file's stem."""
-    first, *rest = Path(name).parts
-    return first if rest else Path(first).stem
+        return Predicted(
+            count - len(problems), len(problems), folder.publish(table, count - len(problems))
+        )

@@ -23,8 +23,23 @@ def align_face(image: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
         landmarks: ``[5, 2]`` in pixels: the eyes, the nose and the mouth's corners, where the one
             on the image's left comes first.
     """
-    # As complex numbers, a similarity is a straight-line fit.
-    source, target = (points @ np.array([1, 1j]) for points in (landmarks, TEMPLATE))
-    (turn, shift), *_ = np.linalg.lstsq(np.column_stack([source, np.ones(5)]), target)
+    turn, shift = _similarity(landmarks)
     matrix = np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
     return cv2.warpAffine(image, matrix, (SIDE, SIDE))
+
+
+def template_misfit(landmarks: np.ndarray) -> float:
+    """How far aligned points ``[5, 2]`` stay from the template, as a share of its own spread."""
+    turn, shift = _similarity(landmarks)
+    target = _complex(TEMPLATE)
+    return float(np.std(turn * _complex(landmarks) + shift - target) / np.std(target))
+
+
+def _similarity(landmarks: np.ndarray) -> np.ndarray:
+    # As complex numbers, a similarity is a straight-line fit.
+    source = np.column_stack([_complex(landmarks), np.ones(5)])
+    return np.linalg.lstsq(source, _complex(TEMPLATE))[0]
+
+
+def _complex(points: np.ndarray) -> np.ndarray:
+    return points @ np.array([1, 1j])

@@ -1,13 +1,15 @@
 """The DataModule for face recognition."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
+import numpy as np
 from torch import nn
 
 from lit_tasks.core.data.augmentations import RandomFlip
-from lit_tasks.core.data.index import LabelledImages
+from lit_tasks.core.data.index import Images, LabelledImages, check_some_are_left, listed_twice
+from lit_tasks.core.data.provenance import name_keys
 from lit_tasks.core.datamodule import TaskDataModule, derived
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.cache import digest
@@ -32,10 +34,11 @@ class FaceDataModule(TaskDataModule):
         image_size: Height and width that the faces are stretched to.
         augmentations: Applied in turn to each training batch, on the device; by default a flip.
         batch_size: The global training batch, split over the ranks.
-        eval_batch_size: The batch of each device when scoring.
+        eval_batch_size: The batch of each device when scoring; by default 128, or fewer on a CPU.
         num_workers: Loader processes per device; by default none on a CPU, else up to 12.
         val_identities: If there is no pair set, how many identities to keep out of training and
             draw pairs from. Below 1 it is a share of them, but at most 500.
+        white_level: The value of white in 16-bit files, such as 4095; by default judged from them.
     """
 
     demo = demo
@@ -48,15 +51,18 @@ class FaceDataModule(TaskDataModule):
         image_size: Size = 112,
         augmentations: Sequence[nn.Module] | None = None,
         batch_size: int = 128,
-        eval_batch_size: int = 128,
+        eval_batch_size: int | None = None,
         num_workers: int | None = None,
         val_identities: float = 0,
+        white_level: int | None = None,
     ) -> None:
         augmentations = [RandomFlip()] if augmentations is None else augmentations
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
+        self.white_level = white_level
         self.pair_sets = {"val": val_pairs, "test": test_pairs}
         self.image_size = height_and_width(image_size)
         self.val_identities = val_identities
+        self._opened: dict[str, dict[str, PairSet]] = {}
         self._noise = noise.ROOT.fullmatch(str(root)) is not None
 
     @property
@@ -75,9 +81,16 @@ class FaceDataModule(TaskDataModule):
             else digest(self._found.images.identity)
         )
 
-    @property
-    def preprocessing(self) -> Preprocessing:
-        return {"size": self.image_size}
+    @derived
+    def preprocessing(self) -> Preprocessing:  # type: ignore[override]
+        def files() -> Images:
+            # Scoring alone need not open the training set.
+            if self._purpose != "score" and self._pool:
+                return self._pool
+            scored = self._pair_sets("val") or self._pair_sets("test")
+            return next(iter(scored.values())).images if scored else self._found.images
+
+        return {"size": self.image_size, **self._decoding(self.white_level, files)}
 
     @cached_property
     def folder(self) -> Path:
@@ -95,8 +108,8 @@ class FaceDataModule(TaskDataModule):
         if split == "train":
             train = self._identities["train"]
             return TrainingFaces(train.images, train.labels, self.preprocessing)
-        sets: dict[str, PairSet] = layout.open_pair_sets(self._pair_paths(split))
-        if split == "val" and not sets and self.val_identities:
+        sets = self._pair_sets(split)
+        if split == "val" and not sets and self._pool and "val" in self._identities:
             sets = {"held_out": layout.drawn_from(self._identities["val"])}
         return ScoredFaces(sets, self.preprocessing) if sets else None
 
@@ -122,11 +135,36 @@ class FaceDataModule(TaskDataModule):
             )
         return found
 
+    def _read_pool(self) -> Images:
+        return self._found.images
+
+    def _pair_sets(self, split: str) -> dict[str, PairSet]:
+        if split not in self._opened:
+            self._opened[split] = layout.open_pair_sets(self._pair_paths(split))
+        return self._opened[split]
+
     @derived
     def _identities(self) -> dict[str, LabelledImages]:
         """Those for ``train``, and for ``val`` if some are held out."""
         found = self._found
-        if not self.val_identities or self._pair_paths("val"):
-            return {"train": found}
-        held_out = choose_held_out(found.labels, self.val_identities)
-        return {"train": found.only(~held_out), "val": found.only(held_out)}
+        held_out = np.zeros(len(found.names), bool)
+        if not self._pair_paths("val") and (self.val_identities or self._trained_on.split):
+            draw = partial(choose_held_out, found.labels, self.val_identities)
+            held_out = self._hold_out(
+                name_keys(found.names), draw if self.val_identities else held_out.copy
+            )
+        left_out = held_out | self._in_pair_lists()
+        train = {"train": found.only(~left_out) if left_out.any() else found}
+        return train | ({"val": found.only(held_out)} if held_out.any() else {})
+
+    def _in_pair_lists(self) -> np.ndarray:
+        """A mask over the people of whom a list of pairs names a training file."""
+        found, scored = self._found, np.zeros(len(self._found.names), bool)
+        if self._keeps_format_1 or self._purpose == "score" or found.images.names is None:
+            return scored
+        # Only a list can name them, and another test set may take long to open.
+        tested = [p for p in self._pair_paths("test") if p.is_file() and p.suffix.lower() != ".bin"]
+        sets = *self._pair_sets("val").values(), *layout.open_pair_sets(tested).values()
+        scored[found.labels[listed_twice(found.images, (one.images for one in sets))]] = True
+        check_some_are_left(scored, "people", self.folder)
+        return scored

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lit_tasks.core.io.charts import chart
-from lit_tasks.core.metrics import CollectingMetric
+from lit_tasks.core.open_set import OpenSetMetric, summarize
 from lit_tasks.face.pairs import draw_pairs
 from lit_tasks.face.protocols import CURVE_FARS, Pairs, Verdict
 
@@ -23,7 +23,7 @@ class HasPairs(Protocol):
     pairs: np.ndarray | Mapping[str, Pairs]
 
 
-class PairVerification(CollectingMetric):
+class PairVerification(OpenSetMetric):
     """Verification accuracy, its spread and threshold, TAR at FAR, and the embeddings' norm.
 
     With several sets, each set's scores are named ``<set>/<score>``, and the plain names are means
@@ -54,7 +54,7 @@ class PairVerification(CollectingMetric):
         embeddings, ids, norms = (column.cpu() for column in self.kept())
         sets = self.sets
         if sets is None:
-            sets = {ONLY_SET: Pairs(draw_pairs(ids.numpy()), len(ids))}
+            sets = {ONLY_SET: Pairs(draw_pairs(ids.numpy()), len(ids), people=ids.numpy())}
             ids = torch.arange(len(ids))
         self.verdicts, start = {}, 0
         # Under limit_val_batches only some images were embedded. The rest get a negative norm.
@@ -68,6 +68,8 @@ class PairVerification(CollectingMetric):
             if verdict := pairs.judge(own, norms[rows].where(rows >= 0, -1), self.scale):
                 self.verdicts[name] = verdict
             start += pairs.num_images
+        strangers = [verdict.impostor_scores for verdict in self.verdicts.values()]
+        self.impostors = summarize(torch.cat(strangers)) if strangers else None
         scores = self._named_scores(several=len(sets) > 1)
         return {name: torch.tensor(value, dtype=torch.float32) for name, value in scores.items()}
 

@@ -4,6 +4,7 @@ import csv
 import io
 import logging
 import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -12,8 +13,9 @@ import numpy as np
 from lit_tasks.core.data.index import ImageFiles, LabelledImages
 from lit_tasks.core.data.label_folders import read_label_folders
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.io.files import atomic_write, read_bytes
-from lit_tasks.core.io.images import decode_image, encode_image, resize
+from lit_tasks.core.io.decoding import decode_image, decode_pixels, image_bytes
+from lit_tasks.core.io.files import atomic_write
+from lit_tasks.core.io.images import encode_image, resize
 from lit_tasks.core.io.paths import PathList
 from lit_tasks.core.io.progress import in_parallel
 from lit_tasks.face.formats.layout import identity_folders, read_any_pair_list
@@ -48,7 +50,7 @@ def pack_faces(input: Path, output: Path, image_size: int = 112, val_identities:
     if val_identities:
         val_paths = PathList(paths.folder, all_paths.names[for_val])
         val_pairs = _encoded_pairs(val_paths, draw_pairs(found.labels[for_val]), image_size)
-    images = in_parallel(lambda i: _encoded(paths[i], image_size), range(len(paths)), "Packing")
+    images = _all_encoded(paths, range(len(paths)), image_size)
     write_recordio(rec, images, labels, [found.names[label] for label in kept])
     with atomic_write(output / "property") as file:
         file.write(f"{len(kept)},{image_size},{image_size}\n".encode())
@@ -111,15 +113,21 @@ def _refuse_to_overwrite(*paths: Path) -> None:
 
 def _encoded_pairs(paths: PathList, rows: np.ndarray, side: int) -> tuple[list[bytes], np.ndarray]:
     used, places = np.unique(rows[:, :2], return_inverse=True)
-    images = list(in_parallel(lambda i: _encoded(paths[i], side), used.tolist(), "Reading"))
+    images = list(_all_encoded(paths, used.tolist(), side))
     return images, np.column_stack([places.reshape(-1, 2), rows[:, 2]])
 
 
-def _encoded(path: Path, side: int) -> bytes:
-    data = read_bytes(path)
-    image = decode_image(data, path)
-    # Some of insightface's decoders would ignore an EXIF rotation.
-    portable = data.startswith((JPEG_START, PNG_START)) and EXIF_MARK not in data
+def _all_encoded(paths: PathList, rows: Sequence[int], side: int) -> Iterator[bytes]:
+    white_level = ImageFiles(paths).white_level()
+    return in_parallel(lambda row: _encoded(paths[row], side, white_level), rows, "Reading")
+
+
+def _encoded(path: Path, side: int, white_level: int | None) -> bytes:
+    data = image_bytes(path)
+    image = decode_image(data, path, {"white_level": white_level})
+    # Some of insightface's decoders would ignore an EXIF rotation, and all of them transparency.
+    plain_png = data.startswith(PNG_START) and np.array_equal(image, decode_pixels(data, path)[0])
+    portable = (plain_png or data.startswith(JPEG_START)) and EXIF_MARK not in data
     if portable and image.shape[:2] == (side, side):
         return data
     return encode_image(resize(image, (side, side)), ".jpg")

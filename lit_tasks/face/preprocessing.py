@@ -1,14 +1,13 @@
 """How an aligned face becomes the net's pixels, for training and predict alike."""
 
-from typing import TypedDict
-
 import numpy as np
 from torch import Tensor
 
+from lit_tasks.core.io.decoding import Decoding
 from lit_tasks.core.io.images import channels_first, height_and_width, resize
 
 
-class Preprocessing(TypedDict):
+class Preprocessing(Decoding):
     """``size`` is the height and width that a face is stretched to."""
 
     size: tuple[int, int]

@@ -1,12 +1,16 @@
 """How embeddings become verification scores: LFW's ten folds, and IJB's templates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from lit_tasks.core.data.index import evenly_spread
+from lit_tasks.core.gallery import SAMPLES_COMPARED
+from lit_tasks.core.open_set import between_people
 
 FOLDS = 10
 ACCURACY_THRESHOLDS = np.arange(0, 4, 0.01)
@@ -16,10 +20,11 @@ CURVE_FARS = np.logspace(-7, 0, 281)
 
 
 class Verdict(NamedTuple):
-    """Scores by name, and the true accept rate at each of ``CURVE_FARS``; NaN if out of reach."""
+    """Scores by name, the true accept rate at each of ``CURVE_FARS``, and strangers' cosines."""
 
     scores: dict[str, float]
     curve: np.ndarray
+    impostor_scores: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +34,12 @@ class Pairs:
     Attributes:
         rows: ``[N, 3]`` of (first, second, same), where the first two index the images.
         num_images: How many images the set has.
+        people: ``[images]``, a number for each one's person, if that is known.
     """
 
     rows: np.ndarray
     num_images: int
+    people: np.ndarray | None = field(default=None, kw_only=True)
 
     def judge(
         self, embeddings: Tensor, norms: Tensor, scale: float | None = None
@@ -43,19 +50,28 @@ class Pairs:
             return None
         cosines, same = _cosines(embeddings, rows), rows[:, 2].astype(bool)
         distances = 2 - 2 * cosines
-        folds = np.array_split(np.arange(len(rows)), min(FOLDS, len(rows)))
+        folds = _folds(same)
         accuracies, thresholds = _accuracies(distances, same, folds)
         scores = {
             "accuracy": accuracies.mean(),
             "accuracy_std": accuracies.std(),
             "cosine_threshold": 1 - thresholds.mean() / 2,
-            "tar_at_far_1e-3": _tar_at_far(distances, same, folds, 1e-3),
             "embedding_norm": norms.numpy()[rows[:, :2]].mean(dtype=np.float64),
         }
+        # Fewer strangers cannot show a rate of one in a thousand.
+        if (~same).sum() >= 1000:
+            scores["tar_at_far_1e-3"] = _tar_at_far(distances, same, folds, 1e-3)
         if scale and same.any() and not same.all():
             others = np.logaddexp.reduce(scale * cosines[~same])
             scores["loss"] = np.logaddexp(0, others - scale * cosines[same]).mean()
-        return Verdict(scores, _curve(*_roc_corners(cosines, same), same))
+        strangers = torch.from_numpy(cosines[~same])
+        if self.people is not None:
+            # Any two people then make a pair, and those are far more than a list has.
+            embedded = np.flatnonzero(norms >= 0)
+            some = embedded[evenly_spread(len(embedded), SAMPLES_COMPARED)]
+            unit = F.normalize(embeddings[some])
+            strangers = between_people(unit @ unit.T, torch.from_numpy(self.people[some]))
+        return Verdict(scores, _curve(*_roc_corners(cosines, same), same), strangers.float())
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +102,20 @@ class TemplatePairs(Pairs):
         scores = {
             f"tar_at_far_1e-{power}": tar[::-1][np.abs(far[::-1] - 10.0**-power).argmin()]
             for power in range(6, 0, -1)
+            if (~same).sum() >= 10**power
         }
         scores["embedding_norm"] = norms.double().mean().item()
-        return Verdict(scores, _curve(far, tar, same))
+        return Verdict(scores, _curve(far, tar, same), torch.zeros(0))
+
+
+def _folds(same: np.ndarray) -> list[np.ndarray]:
+    """Contiguous tenths, as LFW has them, unless the list is sorted so that one lacks a kind."""
+    count = min(FOLDS, len(same))
+    folds = np.array_split(np.arange(len(same)), count)
+    if len(same) < 2 * FOLDS or all(same[fold].any() and not same[fold].all() for fold in folds):
+        return folds
+    kinds = (np.array_split(np.flatnonzero(kind), count) for kind in (same, ~same))
+    return [fold for fold in map(np.concatenate, zip(*kinds, strict=True)) if len(fold)]
 
 
 def _cosines(embeddings: Tensor, rows: np.ndarray) -> np.ndarray:

@@ -37,7 +37,8 @@ class TrainingFaces(Samples):
 
     def load(self, index: int, rng: np.random.Generator | None) -> ImageBatch:
         return ImageBatch(
-            preprocess(self.images.read(index), self.preprocessing), int(self.labels[index])
+            preprocess(self.images.read(index, self.preprocessing), self.preprocessing),
+            int(self.labels[index]),
         )
 
 
@@ -60,12 +61,18 @@ class ScoredFaces(Samples):
     def subjects(self) -> list[str]:
         return [name for one in self.sets.values() for name in one.people]
 
+    @property
+    def files(self) -> Images:
+        return next(iter(self.sets.values())).images
+
     def __len__(self) -> int:
         return int(self._starts[-1])
 
     def load(self, index: int, rng: np.random.Generator | None) -> ImageBatch:
         images, row = self._locate(index)
-        return ImageBatch(preprocess(images.read(row), self.preprocessing), index)
+        return ImageBatch(
+            preprocess(images.read(row, self.preprocessing), self.preprocessing), index
+        )
 
     def name_of(self, index: int) -> str:
         images, row = self._locate(index)

@@ -1,7 +1,8 @@
 """The DataModule for gait recognition."""
 
+import itertools
 from collections.abc import Sequence
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +10,20 @@ import numpy as np
 import torch
 from torch import nn
 
+from lit_tasks.core.data.index import Images
+from lit_tasks.core.data.provenance import name_keys, unpacked
 from lit_tasks.core.data.samples import with_pixels
-from lit_tasks.core.datamodule import TaskDataModule
+from lit_tasks.core.datamodule import NO_DATA, TaskDataModule, derived
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.cache import digest
 from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.io.pictures import displayable, write_grid
 from lit_tasks.gait import demo
 from lit_tasks.gait.evaluation.protocols import arrange, by_gallery_types, read_protocol
-from lit_tasks.gait.formats.layout import Partition, open_sequences
-from lit_tasks.gait.formats.tree import Sequences
-from lit_tasks.gait.preprocessing import Preprocessing
+from lit_tasks.gait.formats.layout import Partition, open_sequences, settings_of
+from lit_tasks.gait.formats.store import is_store
+from lit_tasks.gait.formats.tree import SequenceFiles, Sequences
+from lit_tasks.gait.preprocessing import ENOUGH_FRAMES, FEWEST_FRAMES, Preprocessing
 from lit_tasks.gait.samples import Clips
 from lit_tasks.gait.sampling import SubjectSampler
 from lit_tasks.gait.transforms import FrameChoice, reshaped
@@ -39,7 +43,8 @@ class GaitDataModule(TaskDataModule):
             name order, or their names. By default the last quarter.
         gallery_types: Without a protocol, the types that form the gallery; the others are probes.
             By default the first half in name order.
-        frame_size: The height of an aligned frame. Its width is 44/64 of that.
+        frame_size: The height of an aligned frame; by default a store's own, or else 64.
+            Its width is 44/64 of that.
         frames: The frames of a training clip: a number, the least and most to draw it from, or
             null for all. Scoring uses all.
         sequences_per_subject: K. P is batch_size over K.
@@ -58,6 +63,7 @@ class GaitDataModule(TaskDataModule):
         test_partition: The JSON whose TEST_SET is scored there; by default all its subjects are.
         test_protocol: How test is scored; by default as validation is.
         remove_specks: Whether to clear small, stray pieces from each frame before aligning it.
+            By default images are cleared, and pickles and stores are taken as they are.
         reshape_subjects: How much to change each subject's proportions at each step, alike in all
             of its clips, such as 0.08. It stands in for more subjects.
     """
@@ -69,7 +75,7 @@ class GaitDataModule(TaskDataModule):
         root: str | Path,
         val_subjects: int | list[str] | None = None,
         gallery_types: list[str] | None = None,
-        frame_size: int = 64,
+        frame_size: int | None = None,
         frames: int | tuple[int, int] | None = 30,
         sequences_per_subject: int = 4,
         augmentations: Sequence[nn.Module] = (),
@@ -85,7 +91,7 @@ class GaitDataModule(TaskDataModule):
         test_root: str | None = None,
         test_partition: str | None = None,
         test_protocol: str | None = None,
-        remove_specks: bool = False,
+        remove_specks: bool | None = None,
         reshape_subjects: float = 0.0,
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
@@ -96,6 +102,7 @@ class GaitDataModule(TaskDataModule):
         self.choice = FrameChoice(frames, ordered, skipped_frames, max_frames)
         self.sequences_per_subject, self.reshape_subjects = sequences_per_subject, reshape_subjects
         self.partition, self.test_root, self.test_partition = partition, test_root, test_partition
+        self._opened: dict[Any, Sequences] = {}
         self.has_test = bool(test_root or test_partition or test_protocol)
         named = {"val": protocol, "test": test_protocol or protocol}
         self.protocols = {split: read_protocol(name) for split, name in named.items() if name}
@@ -116,17 +123,29 @@ class GaitDataModule(TaskDataModule):
 
     @property
     def fingerprint(self) -> str:
-        keys = np.strings.encode(np.asarray(self._sequences.keys), errors="backslashreplace")
-        return digest(keys, self._sequences.lengths)
+        return digest(SequenceFiles(self._sequences).names)
 
-    @property
-    def preprocessing(self) -> Preprocessing:
+    @derived
+    def preprocessing(self) -> Preprocessing:  # type: ignore[override]
+        def shortest() -> int:
+            return int(self._sequences.lengths.min().clip(FEWEST_FRAMES, ENOUGH_FRAMES))
+
+        size, remove_specks, cleans_pickles = self._conversion
         return {
-            "frame_size": self.frame_size,
+            "frame_size": size,
             "max_frames": self.choice.limit,
             "modality": self.modality,
-            "remove_specks": self.remove_specks,
+            "remove_specks": remove_specks,
+            "cleans_pickles": cleans_pickles,
+            "min_frames": self._setting("min_frames", None, FEWEST_FRAMES, shortest),
         }
+
+    @property
+    def validates_on_test(self) -> bool:
+        """The scored people of a published partition or protocol are its test set."""
+        return bool(self.partition or "val" in self.protocols) and not (
+            self.test_root or self.test_partition
+        )
 
     def read_split(self, split: str) -> Clips | None:
         if split == "train":
@@ -171,18 +190,52 @@ class GaitDataModule(TaskDataModule):
         strips = [np.hstack(displayable(clip[:PICTURED_FRAMES, None])) for clip in batch[0]]
         write_grid(path, strips, captions=[self.names[n] for n in batch[1].tolist()])
 
-    @cached_property
+    @derived
+    def _conversion(self) -> tuple[int, bool, bool]:
+        """The frame size, and whether specks are removed from images and from pickles."""
+        usual = settings_of(Path(NO_DATA) if self.root == NO_DATA else self.folder)
+        stored = self.root != NO_DATA and is_store(self.folder)
+        if stored and self.remove_specks not in (None, usual["remove_specks"]):
+            raise InputError(
+                f"{self.folder} was prepared with another remove_specks. "
+                "Leave data.remove_specks out."
+            )
+        size, specks = (
+            self._setting(name, given, usual[name], partial(usual.get, name))
+            for name, given in (
+                ("frame_size", self.frame_size),
+                ("remove_specks", self.remove_specks),
+            )
+        )
+        pickles = self._setting("cleans_pickles", self.remove_specks, False, lambda: False)
+        return size, usual["remove_specks"] if stored else specks, pickles
+
+    @property
     def _sequences(self) -> Sequences:
         return self._open(self.folder)
 
-    def _open(self, root: Path) -> Sequences:
-        return open_sequences(root, self.frame_size, self.modality, self.remove_specks)
+    def _read_pool(self) -> Images:
+        return SequenceFiles(self._sequences)
 
-    @cached_property
+    def _open(self, root: Path) -> Sequences:
+        size, *cleaning = self._conversion
+        if (key := (root, size, *cleaning)) not in self._opened:
+            self._opened[key] = open_sequences(root, size, self.modality, *cleaning)
+        return self._opened[key]
+
+    @derived
     def _subjects(self) -> Partition:
         if self.partition:
             return _read_partition(self.partition, self.folder, self._sequences)
-        return Partition.hold_out(self.val_subjects, _everyone(self._sequences))
+        everyone, record = _everyone(self._sequences), self._trained_on.split
+        drawn = partial(Partition.hold_out, self.val_subjects, everyone)
+        # Names, a protocol or another count than the run's say whom to score in any data.
+        runs_count = len(unpacked(record["held_out"])) if record else None
+        recounted = self._scores_other_data and self.val_subjects not in (None, runs_count)
+        if isinstance(self.val_subjects, list) or self.protocols or recounted:
+            return drawn()
+        held_out = self._hold_out(name_keys(everyone), lambda: np.isin(everyone, drawn().scored))
+        return Partition.hold_out(list(itertools.compress(everyone, held_out)), everyone)
 
     def _test_data(self) -> tuple[Sequences, Partition]:
         root = typed_path(self.test_root) if self.test_root else self.folder

@@ -7,16 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_tasks.core.data.index import evenly_spread
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.metrics import CollectingMetric
-from lit_tasks.gait.evaluation.distances import Distance, distance_rows
+from lit_tasks.core.open_set import OpenSetMetric, between_people, summarize
+from lit_tasks.gait.evaluation.distances import Distance, distance_rows, similarities
 from lit_tasks.gait.evaluation.protocols import ProbeGallerySplit, Protocol
 from lit_tasks.gait.evaluation.ranking import NO_MATE, first_mate_ranks, precisions
 from lit_tasks.gait.evaluation.reranking import Reranking
 from lit_tasks.gait.losses import batch_all_triplet
 
 FAR = 1e30
-LOSS_SEQUENCES = 512
+# All against all, so these bound the work on a large split.
+LOSS_SEQUENCES, COMPARED_SEQUENCES = 512, 1024
 Scores = dict[str, float]
 Chunks = Iterator[tuple[Tensor, Tensor]]
 
@@ -28,7 +30,7 @@ class HasProbeGallery(typing.Protocol):
     probe_gallery: ProbeGallerySplit | None
 
 
-class GaitRetrieval(CollectingMetric):
+class GaitRetrieval(OpenSetMetric):
     """Rank-k, mAP and mINP under a protocol.
 
     With several conditions, each one's scores are named ``<condition>/<score>``.
@@ -93,6 +95,9 @@ class GaitRetrieval(CollectingMetric):
             else:
                 by_condition[name] = self._per_view(name, chunks, views[probes], views[gallery])
         scores = self._named(by_condition, several=len(roles) > 1)
+        some = evenly_spread(len(labels), COMPARED_SEQUENCES)
+        alike = similarities(embeddings[some], embeddings[some], self.distance)
+        self.impostors = summarize(between_people(alike, labels[some]))
         if self.triplet_margin is not None and by_condition:
             first = embeddings[:LOSS_SEQUENCES], labels[:LOSS_SEQUENCES]
             scores["loss"] = batch_all_triplet(*first, self.triplet_margin).item()

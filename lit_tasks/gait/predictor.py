@@ -2,21 +2,25 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.gallery import DEFAULT_STRANGER_RATE, UNKNOWN
 from lit_tasks.core.io.folders import files_in, image_names, own_images, subfolders
 from lit_tasks.core.io.paths import PathList
-from lit_tasks.core.predictor import Input, Predictor, Results, identity_of
-from lit_tasks.gait.evaluation.distances import distance_rows
+from lit_tasks.core.io.results import Results
+from lit_tasks.core.predictor import Input, Predictor
+from lit_tasks.gait.evaluation.distances import similarities
 from lit_tasks.gait.formats.pickles import pickle_in, read_frames
 from lit_tasks.gait.formats.silhouettes import Conversion
 from lit_tasks.gait.module import GaitRecognition
-from lit_tasks.gait.preprocessing import cut_sides
+from lit_tasks.gait.preprocessing import FEWEST_FRAMES, Preprocessing, cut_sides
 
 log = logging.getLogger(__name__)
 
@@ -30,21 +34,26 @@ class GaitPredictor(Predictor[GaitRecognition]):
     batch_size = 8
 
     def __init__(
-        self, module: GaitRecognition, gallery: Path | None = None, top_k: int = 5
+        self,
+        module: GaitRecognition,
+        gallery: Path | None = None,
+        top_k: int = 5,
+        threshold: float | None = None,
+        stranger_rate: float = DEFAULT_STRANGER_RATE,
     ) -> None:
         super().__init__(module)
-        settings = module.preprocessing
+        self.settings = settings = cast(Preprocessing, module.preprocessing)
         self.conversion = Conversion(
             settings["frame_size"],
             True,
             settings.get("modality"),
-            settings.get("remove_specks", False),
+            settings.get("remove_specks", True),
         )
         self.gallery = self.listed(gallery) if gallery else None
         if gallery and module.reranking:
             log.warning("Matches are by plain distance: re-ranking is for scoring alone.")
-        self.top_k = min(top_k, len(self.gallery or ()))
-        self.header = ["path", *self.ranked_columns(self.top_k, "identity", "distance", "match")]
+        self.top_k, self.threshold, self.stranger_rate = top_k, threshold, stranger_rate
+        self.header = ["path"]
 
     def find(self, path: Path) -> PathList:
         if path.is_file() and path.suffix.lower() != ".pkl":
@@ -70,15 +79,36 @@ class GaitPredictor(Predictor[GaitRecognition]):
         pickled = path if path.is_file() else pickle_in(path, conversion.modality)
         frames = read_frames(pickled) if pickled else None
         # As in training, a pickle of the net's height is aligned already.
-        if frames is None or frames.shape[1] != conversion.size or conversion.remove_specks:
-            frames = conversion.frames_of(path)
+        cleaned = conversion.remove_specks and self.settings.get("cleans_pickles", True)
+        if frames is None or frames.shape[1] != conversion.size or cleaned:
+            frames, faults = conversion.frames_of(path)
+            if faults and not len(frames):
+                raise InputError(faults[0])
+            for fault in faults:
+                log.warning(f"Going on without a frame: {fault}")
         if not len(frames):
             raise InputError(f"{path} has no frame with a figure. Figures must be white on black.")
-        return torch.tensor(cut_sides(frames[: self.module.preprocessing.get("max_frames")]))
+        if len(frames) < (least := self.settings.get("min_frames", FEWEST_FRAMES)):
+            raise InputError(
+                f"{path} has {len(frames)} frames with a figure, too few to show a walk. "
+                f"Give {least} or more."
+            )
+        return torch.tensor(cut_sides(frames[: self.settings.get("max_frames")]))
 
     def start(self, inputs: PathList, output: Path) -> None:
-        if self.gallery:
-            self._known, self._known_embeddings = self.embed_gallery(self.gallery)
+        if not self.gallery:
+            return
+        self._known = self.embed_gallery(
+            self.gallery, partial(similarities, kind=self.module.distance)
+        )
+        if self.threshold is None:
+            validated = self.module.description["impostors"]
+            self.threshold = -self._known.threshold(self.stranger_rate, validated)
+        log.info(f"A walker is unknown above a distance of {self.threshold:.3f}.")
+        ranked = self.ranked_columns(
+            min(self.top_k, self._known.size), "identity", "distance", "match"
+        )
+        self.header = ["path", "identity", *ranked]
 
     def answers(self, batch: Sequence[Input]) -> Tensor:
         clips = [one.content for one in batch]
@@ -86,13 +116,15 @@ class GaitPredictor(Predictor[GaitRecognition]):
         return self.module.embeddings(padded, torch.tensor(list(map(len, clips))))
 
     def predict(self, batch: Sequence[Input]) -> Results:
-        embeddings, records = self.answers(batch), [[one.name] for one in batch]
-        if self.gallery:
-            chunks = distance_rows(embeddings, self._known_embeddings, self.module.distance)
-            distances, rows = torch.cat(list(chunks)).topk(self.top_k, largest=False)
-            for record, own, nearest in zip(
-                records, distances.tolist(), rows.tolist(), strict=True
+        embeddings = self.answers(batch)
+        records: list[list[Any]] = [[one.name] for one in batch]
+        if self.gallery and self.threshold is not None:
+            for record, matches in zip(
+                records, self._known.search(embeddings, self.top_k), strict=True
             ):
-                for distance, row in zip(own, nearest, strict=True):
-                    record += [identity_of(self._known[row]), round(distance, 6), self._known[row]]
+                record.append(
+                    matches[0].identity if -matches[0].similarity < self.threshold else UNKNOWN
+                )
+                for identity, sample, similarity in matches:
+                    record += [identity, round(-similarity, 6), sample]
         return Results(records, embeddings)

@@ -6,7 +6,7 @@ from pathlib import Path
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.cache import node_lock, path_digest
 from lit_tasks.gait.formats.silhouettes import Conversion
-from lit_tasks.gait.formats.store import open_store, write_store
+from lit_tasks.gait.formats.store import is_store, open_store, store_header, write_store
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ def pack_silhouettes(
     frame_size: int = 64,
     align: bool = True,
     modality: int | None = None,
-    remove_specks: bool = False,
+    remove_specks: bool | None = None,
 ) -> None:
     """Align silhouettes as OpenGait does, into one store. If it is stopped, run it again.
 
@@ -28,14 +28,17 @@ def pack_silhouettes(
         align: false for frames that are aligned already, as GREW's and most .pkl files are.
         modality: Which of several .pkl files in a folder to use, in name order from 0.
         remove_specks: Whether to clear small, stray pieces from each frame before aligning it.
+            By default it does, unless align is false.
     """
     if not input.is_dir():
         raise InputError(f"There is no folder {input}. Set --input to the subjects' folder.")
     if output.resolve().is_relative_to(input.resolve()):
         raise InputError(f"{output} lies in the data's own folder. Choose another --output.")
+    if remove_specks is None:
+        remove_specks = store_header(output)["remove_specks"] if is_store(output) else align
     conversion = Conversion(frame_size, align, modality, remove_specks)
     folders, stamps = conversion.survey(input)
     with node_lock(f"prepare-{path_digest(output)}"):
         write_store(output, frame_size, folders, stamps, conversion.frames_of, remove_specks)
-    lengths = open_store(output, frame_size, remove_specks).lengths
+    lengths = open_store(output).lengths
     log.info(f"{output} has {len(lengths):,} sequences of {lengths.sum():,} frames.")

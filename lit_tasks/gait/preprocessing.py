@@ -9,15 +9,48 @@ MIN_PIXEL_SUM = 10_000
 # The widest gaps within one figure, in rows and columns, for each row of the frame.
 GAPS = (1 / 20, 1 / 60)
 MAX_SPECK_SHARE = 0.1
+# A walk needs a few frames to show at all, and half a stride is enough for any data.
+FEWEST_FRAMES, ENOUGH_FRAMES = 3, 15
+# Of the step from background to figure: how far a codec's noise goes, and where the figure starts.
+NOISE, SOLID = 0.125, 0.75
+MAX_SHADED_SHARE, MIN_BACKGROUND_SHARE = 0.2, 0.25
 
 
 class Preprocessing(TypedDict):
-    """``GaitDataModule`` explains the settings."""
+    """``GaitDataModule`` explains the first four.
+
+    Attributes:
+        cleans_pickles: Whether pickles too had their specks removed, and were aligned again.
+        min_frames: The shortest sequence that an answer is given for.
+    """
 
     frame_size: int
     max_frames: int | None
     modality: int | None
     remove_specks: bool
+    cleans_pickles: bool
+    min_frames: int
+
+
+def as_mask(frame: np.ndarray) -> np.ndarray | None:
+    """Grey values ``[H, W]`` as a figure of 255 on 0, or None if they are a photo and no mask.
+
+    Segmenters write a figure as 1 or in any one colour, and video has a black of 16, with noise.
+    """
+    low, top = int(frame.min()), int(frame.max())
+    if low == top or not ((frame > low) & (frame < top)).any():
+        return (frame > low) * np.uint8(255)
+    background = float(np.percentile(frame[::2, ::2], 100 * MIN_BACKGROUND_SHARE / 2))
+    share = (frame - np.float32(background)) / max(1, top - background)
+    # Edges may be soft, but a mask's inside is solid.
+    inside = cv2.erode((share > NOISE).view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
+    shaded = (share[inside] < SOLID).sum() > MAX_SHADED_SHARE * inside.sum()
+    if shaded or (share <= NOISE).mean() < MIN_BACKGROUND_SHARE:
+        return None
+    # Faint pixels are a soft edge, unless some lie far from the figure too.
+    near = cv2.dilate((share > NOISE).view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
+    floor = NOISE if (share[~near] > 0).any() else 0
+    return (share.clip(max=1) * (share > floor) * 255).round().astype(np.uint8)
 
 
 def without_specks(frame: np.ndarray) -> np.ndarray:

@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
 
+from lit_tasks.core.data.index import Images
 from lit_tasks.core.data.samples import ImageBatch, Samples
 from lit_tasks.gait.evaluation.protocols import ProbeGallerySplit
-from lit_tasks.gait.formats.tree import Sequences
+from lit_tasks.gait.formats.tree import SequenceFiles, Sequences
 from lit_tasks.gait.preprocessing import cut_sides
 from lit_tasks.gait.transforms import FrameChoice
 
@@ -61,6 +62,10 @@ class Clips(Samples):
     @property
     def subjects(self) -> list[str]:
         return self.sequences.keys[self.rows, 0].tolist()
+
+    @property
+    def files(self) -> Images:
+        return SequenceFiles(self.sequences, self.subjects)
 
     def collate(self, samples: list[Any]) -> Any:
         """With the clips padded to the longest."""

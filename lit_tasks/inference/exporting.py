@@ -30,8 +30,8 @@ OUTPUT_NAMES = {
 
 
 def metadata(module: TaskModule) -> dict[str, Any]:
-    """The checkpoint's description, without the names of the people that were trained on."""
-    return dict(module.description) | ({"names": None} if module.open_set else {})
+    """The checkpoint's description, without the files and the people that were trained on."""
+    return {**module.description, "split": None} | ({"names": None} if module.open_set else {})
 
 
 def write_safetensors(module: TaskModule, path: Path) -> None:

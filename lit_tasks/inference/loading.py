@@ -2,12 +2,12 @@
 
 import copy
 import inspect
-import logging
 import pkgutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lit_tasks.classification.nets.timm_net import TimmNet
 from lit_tasks.core.checkpoint.format import CheckpointFile, read_checkpoint
 from lit_tasks.core.checkpoint.rebuild import allowed_class, rebuild_module
 from lit_tasks.core.checkpoint.weights import keys_of, load_weights
@@ -19,8 +19,6 @@ from lit_tasks.core.module import COUNT_ARGUMENTS, SMALLEST_COUNT, TaskModule
 from lit_tasks.pose.datamodule import PoseDataModule
 from lit_tasks.pose.formats.layout import published_skeleton
 from lit_tasks.runs.config import Config
-
-log = logging.getLogger(__name__)
 
 TRAINING_ONLY = {
     "class_weights",
@@ -105,10 +103,11 @@ def _from_config(file: CheckpointFile, config: Config) -> TaskModule:
     module.names, module.preprocessing = published.names, dict(data.preprocessing)
     if data.root != NO_DATA and not module.open_set:
         module.names = data.names
-        if module.task == "classification" and data.names != sorted(data.names):
-            log.warning(
-                "Taking the outputs for the classes in natural order, as timm numbers them. "
-                "torchvision puts 10 before 2: for its weights, leave out --data_root."
+        two_ways = module.task == "classification" and data.names != sorted(data.names)
+        if two_ways and not (file.is_ours or isinstance(module.net, TimmNet)):
+            raise InputError(
+                f"Programs number the classes of {data.root} in two ways: timm puts 2 before "
+                "10, and torchvision after. Leave out --data_root, to get the outputs' numbers."
             )
         if len(data.names) != count:
             raise InputError(

@@ -50,6 +50,8 @@ def predict(
     config: str | Path | None = None,
     data_root: str | Path | None = None,
     trust: Sequence[Any] | str = (),
+    stranger_rate: float | None = None,
+    cropped: bool | None = None,
 ) -> Predicted:
     """Run trained weights on a file or a folder.
 
@@ -57,11 +59,12 @@ def predict(
         ckpt_path: A checkpoint or exported .safetensors; in Python, also a module.
         input: An image, or a folder of them at any depth. For gait, folders of frames or a .pkl.
         output: The folder for the results.
-        top_k: Classification and gait: how many classes or matches to list; 5 by default.
+        top_k: Classification and gait: how many classes or identities to list; 5 by default.
         gallery: Face and gait: a folder with a subfolder for each known identity.
-        threshold: Face: the cosine below which a face is unknown; by default validation's.
+        threshold: The cosine below which a face, or the distance above which a walker, is unknown.
+            By default it follows from stranger_rate.
         landmarks: Face: a table of each image's five points, to align it by.
-        boxes: Pose: COCO annotations or a detector's results. By default each image is one box.
+        boxes: Pose: COCO annotations or a detector's results.
         detector: Pose: a torchvision detector of people, such as fasterrcnn_resnet50_fpn_v2.
         detector_weights: Pose: its weights as a file, in place of the download.
         overlays: Pose: false to write no pictures.
@@ -72,11 +75,14 @@ def predict(
         config: A config that describes the net, for another program's weights.
         data_root: With config, the data that names the classes or keypoints.
         trust: Import paths of your own classes that the checkpoint may name.
+        stranger_rate: Face and gait: the share of strangers that may be named; 0.01 by default.
+        cropped: Pose: true if each image is cut to its subject already.
     """
     module = for_inference(ckpt_path, config, data_root, trust)
     files = {"gallery": gallery, "landmarks": landmarks, "boxes": boxes}
     files["detector_weights"] = detector_weights
     given = {"top_k": top_k, "threshold": threshold, "detector": detector, "overlays": overlays}
+    given |= {"stranger_rate": stranger_rate, "cropped": cropped}
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     options |= {name: typed_path(path) for name, path in files.items() if path}
     predictor = PREDICTORS[module.task]

@@ -6,8 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from lit_tasks.core.data.index import ImageFiles
+from lit_tasks.core.errors import InputError
+from lit_tasks.core.io.paths import PathList
 from lit_tasks.pose.formats.photos import Photos
 
+MIN_BOX_SIDE = 2
 AREA_PER_BOX = 0.53
 """How much of its box a body covers, for labels with no area. The figure is mmpose's."""
 
@@ -85,16 +89,41 @@ class Annotations:
     category_ids: list[Any]
     tight_boxes: bool = True
 
-    def split_by_image(self, val_share: float) -> tuple["Annotations", "Annotations | None"]:
-        """Those for training and for validation, on a fixed seed."""
-        images = self.poses.boxes.images
+    @property
+    def posed_photos(self) -> ImageFiles:
+        """The photo of each pose."""
+        paths = self.photos.paths
+        return ImageFiles(PathList(paths.folder, paths.names[self.poses.boxes.images]))
+
+    @property
+    def has_lone_subjects(self) -> bool:
+        return len(np.unique(self.poses.boxes.images)) == len(self.poses.boxes)
+
+    def only(self, rows: np.ndarray) -> "Annotations":
+        return replace(self, poses=self.poses[rows])
+
+    def drawn(self, share: float) -> np.ndarray:
+        """A mask over the poses in a share of the images, on a fixed seed."""
         # By name, so that the order and ids in the file do not matter.
-        names = self.photos.paths.names[images]
-        distinct = np.unique(names)
-        count = min(round(val_share * len(distinct)), len(distinct) - 1)
-        for_val = np.isin(names, np.random.default_rng(0).permutation(distinct)[:count])
-        train, val = (replace(self, poses=self.poses[rows]) for rows in (~for_val, for_val))
-        return train, val if count else None
+        distinct = np.unique(names := self.posed_photos.names)
+        count = min(round(share * len(distinct)), len(distinct) - 1)
+        return np.isin(names, np.random.default_rng(0).permutation(distinct)[:count])
+
+    def with_sized_boxes(self) -> "Annotations":
+        """A box round one point would give it away, so such a pose gets its whole photo."""
+        boxes, areas = self.poses.boxes, self.poses.areas
+        empty = boxes.xywh[:, 2:].max(1, initial=0) < MIN_BOX_SIDE
+        if 2 * empty.sum() > len(empty):
+            raise InputError(
+                f"{self.path} has objects of one point whose boxes have no size, so no error "
+                "could be judged large or small. Give each object a bbox round its body."
+            )
+        if not empty.any():
+            return self
+        photos = np.pad(self.photos.sizes[boxes.images, ::-1], ((0, 0), (2, 0)))
+        boxes = replace(boxes, xywh=np.where(empty[:, None], photos, boxes.xywh).astype(np.float32))
+        areas = np.where(empty, np.median(areas[~empty]), areas)
+        return replace(self, poses=replace(self.poses, boxes=boxes, areas=areas))
 
 
 def hulls(keypoints: np.ndarray, visible: np.ndarray) -> np.ndarray:

@@ -9,8 +9,9 @@ import numpy as np
 
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.blobs import Blobs, write_blobs
-from lit_tasks.core.io.cache import cached_folder, digest, files_digest, mapped_array
-from lit_tasks.core.io.images import decode_image, encode_image, resize
+from lit_tasks.core.io.cache import cached_folder, digest, files_digest, mapped_array, path_digest
+from lit_tasks.core.io.decoding import Decoding, decode_image
+from lit_tasks.core.io.images import encode_image, resize
 from lit_tasks.core.io.progress import in_parallel
 from lit_tasks.pose.formats.photos import Photos
 
@@ -33,15 +34,22 @@ class CropCache:
 
 
 def cache_crops(
-    photos: Photos, images: np.ndarray, reach: Callable[[int], tuple[np.ndarray, float]], key: str
+    photos: Photos,
+    images: np.ndarray,
+    decoding: Decoding,
+    reach: Callable[[int], tuple[np.ndarray, float]],
+    settings: str,
+    labels: str,
 ) -> CropCache:
     """Build the cache, unless it is there.
 
     Args:
         photos: The image files.
         images: Each person's image number.
+        decoding: How to read them.
         reach: The corners of what a person's crops can show, and their greatest scale.
-        key: Changes whenever ``reach`` does.
+        settings: Those that ``reach`` follows from. Each has a cache of its own.
+        labels: A digest of the labels that it follows from. New ones replace that cache.
     """
     order = np.argsort(images, kind="stable")
     numbers, starts = np.unique(images[order], return_index=True)
@@ -52,7 +60,7 @@ def cache_crops(
 
     def cut_photo(rows: np.ndarray) -> list[bytes]:
         try:
-            photo = photos.read(images[rows[0]])
+            photo = photos.read(images[rows[0]], decoding)
         except InputError:
             return [b""] * len(rows)
         blobs, index["origin"][rows], index["step"][rows] = zip(
@@ -64,8 +72,14 @@ def cache_crops(
         write_blobs(folder, chain.from_iterable(in_parallel(cut_photo, by_photo, "Caching crops")))
         np.save(folder / "index", index)
 
-    sources = np.array([f"{key} {files_digest(photos.paths[n] for n in numbers)}"])
-    folder = cached_folder(f"crops-2-{digest(sources, images, photos.upright)}", build)
+    name = [
+        settings,
+        path_digest(photos.paths.folder),
+        *(str(decoding.get(key)) for key in Decoding.__annotations__),
+    ]
+    sources = np.array([labels, files_digest(photos.paths[n] for n in numbers)])
+    version = digest(sources, images, photos.upright)
+    folder = cached_folder(f"crops-2-{digest(np.array(name))}", build, version)
     return CropCache(Blobs(folder), mapped_array(folder / "index.npy"))
 
 

@@ -2,15 +2,18 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 from torch import nn
 from torch.utils.data import DataLoader
 
+from lit_tasks.core.data.index import Images, Subset, check_some_are_left, listed_twice
+from lit_tasks.core.data.provenance import name_keys
 from lit_tasks.core.datamodule import NO_DATA, TaskDataModule, derived
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.io.cache import digest
@@ -18,7 +21,7 @@ from lit_tasks.core.io.images import Size, height_and_width
 from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.io.pictures import displayable, write_grid
 from lit_tasks.pose import demo
-from lit_tasks.pose.annotations import Annotations
+from lit_tasks.pose.annotations import Annotations, Boxes
 from lit_tasks.pose.augmentation_check import moves_pixels
 from lit_tasks.pose.formats.boxes import BoxFile
 from lit_tasks.pose.formats.layout import find_annotations, read_annotations
@@ -71,6 +74,10 @@ class PoseDataModule(TaskDataModule):
         half_body: The share of the training crops that shows only the upper or the lower half.
         upper_body: The names of the upper half; by default all but hips, legs and feet.
         cache_crops: Cut each person out once, into JPEGs in the cache folder, and train on those.
+        white_level: The value of white in 16-bit files, such as 4095; by default judged from them.
+        whole_frames: Whether the net learns to find the one subject of a frame by itself, so that
+            scoring and predict need no boxes. auto does so if no image has several. By default a
+            checkpoint's way is kept, and a new model needs boxes.
     """
 
     demo = demo
@@ -103,8 +110,11 @@ class PoseDataModule(TaskDataModule):
         half_body: float = 0.0,
         upper_body: list[str] | None = None,
         cache_crops: bool = False,
+        white_level: int | None = None,
+        whole_frames: bool | Literal["auto"] | None = None,
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
+        self.white_level, self.whole_frames = white_level, whole_frames
         for transform in filter(moves_pixels, augmentations):
             raise InputError(
                 f"{type(transform).__name__} would move the pixels and not the keypoints. "
@@ -119,7 +129,7 @@ class PoseDataModule(TaskDataModule):
         self.jitter = Jitter(degrees, zoom, shift, shift_probability, draws, half_body)
         self.flip, self.flip_pairs, self.upper_body = flip, flip_pairs, upper_body
         self.cache_crops = cache_crops
-        self._labels: dict[str, Annotations | None] = {}
+        self._files: dict[str, Annotations | None] = {}
 
     @property
     def num_keypoints(self) -> int:
@@ -137,14 +147,35 @@ class PoseDataModule(TaskDataModule):
     @derived
     def preprocessing(self) -> Preprocessing:  # type: ignore[override]
         skeleton = self._trained_on.preprocessing if self.root == NO_DATA else vars(self._skeleton)
+        order = mirror_order(self.names, self.flip_pairs)
+        if self.flip_pairs is None:
+            order = self._setting("mirror_order", None, order, lambda: order)
+        exif = None if self.exif == "auto" else self.exif
+        auto = self.whole_frames == "auto"
+        whole = self._setting(
+            "whole_frames",
+            None if auto else self.whole_frames,
+            False,
+            lambda: auto and self._has_lone_subjects(),
+        )
         return {
             "size": self.framing.size,
             "padding": self.framing.padding,
             "convention": self.framing.convention,
-            "exif": self.exif,
+            "exif": self._setting(
+                "exif",
+                exif,
+                "auto",
+                lambda: "stored" if self._examples.photos.as_stored else "auto",
+            ),
             "edges": skeleton["edges"],
-            "mirror_order": mirror_order(self.names, self.flip_pairs),
+            "mirror_order": order,
             "category_ids": skeleton["category_ids"],
+            "whole_frames": whole,
+            "smallest_subject": self._setting("smallest_subject", None, 0.0, self._smallest_subject)
+            if whole
+            else 0.0,
+            **self._decoding(self.white_level, lambda: self._examples.photos),
         }
 
     def setup(self, stage: str) -> None:
@@ -152,16 +183,37 @@ class PoseDataModule(TaskDataModule):
         if stage == "fit" and self.flip:
             log.info(describe_mirroring(self.names, self.preprocessing["mirror_order"]))
 
-    def _eval_loader(self, split: str) -> DataLoader[Any]:
-        loader, crops = super()._eval_loader(split), cast(Crops, self.split(split))
+    def _eval_loader(self, split: str, tolerant: bool = True) -> DataLoader[Any]:
+        loader, crops = super()._eval_loader(split, tolerant), cast(Crops, self.split(split))
         box_file, labels = self.box_files[split], crops.annotations
         source = f"detector boxes of {box_file}" if box_file else f"labelled boxes of {labels.path}"
+        if self.preprocessing["whole_frames"] and not box_file:
+            source = f"whole frames of {labels.path}, without their boxes"
         log.info(f"Scores are on {len(crops):,} {source}.")
         if not labels.tight_boxes and labels.poses.head_sizes is None:
             log.warning(f"There is no gt_valid.mat beside {labels.path}, so there will be no PCKh.")
         return loader
 
     def read_split(self, split: str) -> Crops | None:
+        if (checked := self._checked(split)) is None:
+            return None
+        (labels, detections), settings = checked, self.preprocessing
+        if settings["whole_frames"] and detections is None and not labels.has_lone_subjects:
+            raise InputError(
+                f"{labels.path} has several subjects in one image, and a whole frame gives one "
+                "pose. Set data.whole_frames to false."
+            )
+        if split != "train":
+            return Crops(labels, settings, self.jitter, detections)
+        upper = upper_body_mask(self.names, self.upper_body) if self.jitter.half_body else []
+        order = settings["mirror_order"] if self.flip else None
+        crops = Crops(labels, settings, replace(self.jitter, mirror_order=order, upper_body=upper))
+        return crops.with_crop_cache() if self.cache_crops else crops
+
+    def _checked(self, split: str) -> tuple[Annotations, Boxes | None] | None:
+        """A split's labels with the headers of their photos read, and any detector's boxes."""
+        if (key := f"checked {split}") in self._derived:
+            return self._derived[key]
         labels = self._training_labels() if split == "train" else self._labels_of(split)
         if labels is None:
             return None
@@ -191,11 +243,27 @@ class PoseDataModule(TaskDataModule):
                 f"{labels.path} has no annotation with a labelled keypoint. "
                 + ("Label some." if split == "train" else f"Label some, or set data.{split}_boxes.")
             )
-        labels = replace(labels, photos=labels.photos.checked(boxes.images, self.exif, labels.path))
-        if split != "train":
-            return Crops(labels, self.framing, self.jitter, detections)
-        crops = Crops(labels, self.framing, self._jitter_for_skeleton())
-        return crops.with_crop_cache() if self.cache_crops else crops
+        photos = labels.photos.checked(boxes.images, self.exif, labels.path, self._may_miss_files)
+        self._derived[key] = replace(labels, photos=photos).with_sized_boxes(), detections
+        return self._derived[key]
+
+    @property
+    def _examples(self) -> Annotations:
+        """The labels that open settings are judged from. Scoring need not read training's."""
+        alone = self._purpose == "score" and not (self.whole_frames and self._path_of("train"))
+        splits = ("val", "test", "train") if alone else ("train", "val")
+        return next(checked for split in splits if (checked := self._checked(split)))[0]
+
+    def _has_lone_subjects(self) -> bool:
+        splits = filter(None, (self._examples, self._labels_of("val")))
+        return not any(self.box_files.values()) and all(one.has_lone_subjects for one in splits)
+
+    def _smallest_subject(self) -> float:
+        labels = self._examples
+        boxes, sizes = labels.poses.boxes, labels.photos.sizes
+        return 0.8 * float(
+            np.percentile(boxes.xywh[:, 2:].max(1) / sizes[boxes.images].max(1).clip(min=1), 10)
+        )
 
     def draw_batch(self, batch: Any, path: Path) -> None:
         pictures = displayable(batch[0])
@@ -203,16 +271,11 @@ class PoseDataModule(TaskDataModule):
             draw_skeleton(picture, points.numpy(), visible.numpy(), self._skeleton.edges)
         write_grid(path, pictures)
 
-    def _jitter_for_skeleton(self) -> Jitter:
-        order = mirror_order(self.names, self.flip_pairs) if self.flip else None
-        upper = upper_body_mask(self.names, self.upper_body) if self.jitter.half_body else []
-        return replace(self.jitter, mirror_order=order, upper_body=upper)
-
     @cached_property
     def _skeleton(self) -> Annotations:
         """The labels that name the keypoints. Scoring alone need not read the training file."""
-        val = self._labels_of("val")
-        return val if val and val.names else self._training_labels()
+        files = map(self._file_of, ("val", "train", "test"))
+        return next((one for one in files if one and one.names), None) or self._training_labels()
 
     def _training_labels(self) -> Annotations:
         labels = self._labels_of("train")
@@ -227,14 +290,40 @@ class PoseDataModule(TaskDataModule):
         name = self.files[split]
         return self.folder / typed_path(name) if name else find_annotations(self.folder, split)
 
+    def _file_of(self, split: str) -> Annotations | None:
+        if split not in self._files:
+            path = self._path_of(split)
+            self._files[split] = read_annotations(path, self.folder, self.images) if path else None
+        return self._files[split]
+
+    def _read_pool(self) -> Images | None:
+        labels = self._file_of("train")
+        return Subset(labels.photos, np.unique(labels.poses.boxes.images)) if labels else None
+
     def _labels_of(self, split: str) -> Annotations | None:
-        if split in self._labels:
-            return self._labels[split]
-        lone = split != "test" and self._path_of("val") is None
-        path = self._path_of("train" if lone else split)
-        self._labels[split] = labels = (
-            read_annotations(path, self.folder, self.images) if path else None
-        )
-        if lone and labels:
-            self._labels["train"], self._labels["val"] = labels.split_by_image(self.val_share)
-        return self._labels[split]
+        """A split's file, or its share of the training file."""
+        if split == "test" or (split == "val" and self._path_of("val")):
+            return self._file_of(split)
+        labels = self._file_of("train")
+        if labels is None or (split == "val" and self._scores_other_data and self._path_of("test")):
+            return None
+        held_out = np.zeros(len(labels.poses.boxes), bool)
+        if self._path_of("val") is None:
+            keys = name_keys(labels.posed_photos.names)
+            held_out = self._hold_out(keys, partial(labels.drawn, self.val_share))
+        if split == "val":
+            return labels.only(held_out) if held_out.any() else None
+        left_out = held_out | self._also_scored
+        return labels.only(~left_out) if left_out.any() else labels
+
+    @derived
+    def _also_scored(self) -> np.ndarray:
+        """A mask over the training poses whose photos are in the file of a scored split too."""
+        train, scored = cast(Annotations, self._file_of("train")), []
+        for split in () if self._keeps_format_1 else ("val", "test"):
+            # A fault in that file is told when it is scored.
+            with suppress(InputError):
+                scored += [labels.posed_photos] if (labels := self._file_of(split)) else []
+        twice = listed_twice(train.posed_photos, scored)
+        check_some_are_left(twice, "poses", self.folder)
+        return twice

@@ -25,8 +25,9 @@ from lit_tasks.pose.losses import HeatmapMSE
 from lit_tasks.pose.metrics import HasProtocol, KeypointScores, peak_accuracy
 from lit_tasks.pose.nms import Suppression
 from lit_tasks.pose.pictures import SHOWN_POSES, Scored
-from lit_tasks.pose.samples import ScoredCrops
+from lit_tasks.pose.preprocessing import Preprocessing
 from lit_tasks.pose.skeleton import oks_sigmas
+from lit_tasks.pose.views import ZOOMS, ScoredFrames, Views, in_source, zoomed
 
 CROPS = "crops [B, 3, H, W]"
 LABELLED_CROPS = f"{CROPS}, keypoints [B, K, 2], visible [B, K]"
@@ -154,14 +155,14 @@ class PoseEstimation(TaskModule):
         return KeypointScores(sigmas, protocol, self.nms, self.nms_threshold)
 
     def score(self, batch: Sequence[Tensor], metric: KeypointScores) -> Tensor | None:
-        crops, keypoints, visible = unpack(batch, LABELLED_CROPS, 4, 3, 2)
-        heatmaps = self.heatmaps(crops)
-        points, peaks = self.codec.decode(heatmaps, crops.shape[2:])
+        unpack(batch, LABELLED_CROPS, 4, 3, 2)
+        batch, heatmaps, points, peaks = self._locate(batch)
+        crops, keypoints, visible = batch[:3]
         if self._shown is None:
             shown = crops, keypoints, visible, heatmaps, points
             self._shown = Scored(*(x[:SHOWN_POSES] for x in shown))
-        rows = batch.rows if isinstance(batch, ScoredCrops) else None
-        metric.update(_in_source(points, batch), peaks, _in_source(keypoints, batch), visible, rows)
+        rows = batch.rows if isinstance(batch, Views) else None
+        metric.update(in_source(points, batch), peaks, in_source(keypoints, batch), visible, rows)
         if metric.protocol and metric.protocol.detections is not None:
             return None
         targets = self.codec.encode(keypoints, visible, crops.shape[2:], heatmaps.shape[2:])
@@ -173,9 +174,18 @@ class PoseEstimation(TaskModule):
         """``[B, K, 3]``: x, y and confidence. For plain crops, the crop is the source."""
         if batch is None:
             return None
+        batch, _, points, peaks = self._locate(batch)
+        return torch.dstack([in_source(points, batch), peaks])
+
+    def _locate(self, batch: Any, zooms: int = ZOOMS) -> tuple[Any, Tensor, Tensor, Tensor]:
+        """The last view of a batch's subjects, and its heatmaps, points and peaks."""
         (crops,) = unpack(batch, CROPS, 4)
-        points, peaks = self.codec.decode(self.heatmaps(crops), crops.shape[2:])
-        return torch.dstack([_in_source(points, batch), peaks])
+        heatmaps = self.heatmaps(crops)
+        points, peaks = self.codec.decode(heatmaps, crops.shape[2:])
+        if not (zooms and isinstance(batch, ScoredFrames)):
+            return batch, heatmaps, points, peaks
+        closer = zoomed(batch, points, peaks, cast(Preprocessing, self.preprocessing))
+        return self._locate(closer, zooms - 1)
 
     def write_reports(self, folder: Path, split: str) -> None:
         with atomic_write(folder / f"{split}_results.json") as file:
@@ -203,10 +213,3 @@ def _reading(init_args: dict[str, Any]) -> str:
 
 def _blue_first(normalize: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     return inputs[0].flip(1)
-
-
-def _in_source(points: Tensor, batch: Any) -> Tensor:
-    """Points ``[B, K, 2]`` of a batch's crops, in the pixels of their photos."""
-    if not isinstance(batch, ScoredCrops):
-        return points
-    return points * batch.scale[:, None] + batch.offset[:, None]

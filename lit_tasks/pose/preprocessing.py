@@ -1,10 +1,15 @@
 """How a box in a photo becomes the net's crop. Sizes are (height, width); boxes x, y, w, h."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Self
 
 import cv2
 import numpy as np
+from torch import Tensor
+
+from lit_tasks.core.io.decoding import Decoding
+from lit_tasks.core.io.images import channels_first, height_and_width, resize
 
 Convention = Literal["udp", "hrnet", "transpose"]
 
@@ -12,8 +17,13 @@ Convention = Literal["udp", "hrnet", "transpose"]
 Exif = Literal["auto", "upright", "stored"]
 
 
-class Preprocessing(TypedDict):
-    """``PoseDataModule`` explains the settings. The last three describe the skeleton."""
+class Preprocessing(Decoding):
+    """``PoseDataModule`` explains the settings. Three describe the skeleton.
+
+    Attributes:
+        smallest_subject: With ``whole_frames``, the least side of a box round the points, as a
+            share of the frame's longer side.
+    """
 
     size: tuple[int, int]
     padding: float
@@ -22,6 +32,8 @@ class Preprocessing(TypedDict):
     edges: list[tuple[int, int]]
     mirror_order: list[int] | None
     category_ids: list[Any]
+    whole_frames: bool
+    smallest_subject: float
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,32 @@ class Framing:
     size: tuple[int, int]
     padding: float
     convention: Convention = "udp"
+    antialias: bool = False
+
+    @classmethod
+    def of(cls, settings: Preprocessing) -> Self:
+        """Weights that a plain loader trained record only their size."""
+        size, padding = height_and_width(settings["size"]), settings.get("padding", 1.25)
+        return cls(
+            size, padding, settings.get("convention", "udp"), settings.get("whole_frames", False)
+        )
+
+    def whole(self, size: Sequence[int]) -> np.ndarray:
+        """The box whose crop shows all of a photo, and no more."""
+        sides = np.array(size[1::-1], float)
+        return np.concatenate([sides * (1 - 1 / self.padding) / 2, sides / self.padding])
+
+    def crop(self, photo: np.ndarray, matrix: np.ndarray) -> Tensor:
+        """uint8 ``[3, H, W]``, black outside the photo."""
+        # A warp reads only four pixels for each of its own, and would miss a small subject.
+        step = int(0.5 / np.linalg.norm(matrix[0, :2])) if self.antialias else 1
+        if 1 < step <= min(photo.shape[:2]):
+            rows, columns = (side // step for side in photo.shape[:2])
+            photo = resize(photo[: rows * step, : columns * step], (rows, columns))
+            matrix = matrix @ [[step, 0, (step - 1) / 2], [0, step, (step - 1) / 2], [0, 0, 1]]
+        return channels_first(
+            cv2.warpAffine(photo, matrix, self.size[::-1], flags=cv2.INTER_LINEAR)
+        )
 
     def extents(self, boxes: np.ndarray) -> np.ndarray:
         """The width and height ``[..., 2]`` of boxes grown to the crop's shape and by padding."""
@@ -54,11 +92,6 @@ class Framing:
         first = boxes[:, :2].clip(min=0)
         last = np.minimum(sizes[:, ::-1] - 1, first + (boxes[:, 2:] - 1).clip(min=0))
         return np.hstack([first, (last - first + (self.convention == "transpose")).clip(min=1)])
-
-
-def warp(image: np.ndarray, matrix: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """The crop, black outside the photo."""
-    return cv2.warpAffine(image, matrix, size[::-1], flags=cv2.INTER_LINEAR)
 
 
 def moved(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:

@@ -6,15 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
+from torch.utils.data import default_collate
 
+from lit_tasks.core.data.index import Images, Subset
 from lit_tasks.core.data.samples import Samples
 from lit_tasks.core.io.cache import digest
-from lit_tasks.core.io.images import channels_first
 from lit_tasks.pose.annotations import Annotations, Boxes
 from lit_tasks.pose.crop_cache import CropCache, cache_crops
-from lit_tasks.pose.preprocessing import Framing, moved, warp
+from lit_tasks.pose.preprocessing import Framing, Preprocessing, moved
 from lit_tasks.pose.protocol import Protocol
 from lit_tasks.pose.transforms import Jitter
+from lit_tasks.pose.views import ScoredCrops, ScoredFrames, subject_boxes, view
+
+WHOLE_FRAME_SHARE = 0.35
 
 
 class PoseBatch(NamedTuple):
@@ -25,34 +29,33 @@ class PoseBatch(NamedTuple):
     visible: Any
 
 
-class ScoredCrops(NamedTuple):
-    """A batch for scoring. A detector's boxes have no visible keypoints.
-
-    ``scale`` and ``offset``, each ``[B, 2]``, take crop pixels back to the source's. ``rows [B]``
-    are the samples' places in the split.
-    """
-
-    crops: Tensor
-    keypoints: Any
-    visible: Any
-    scale: Any
-    offset: Any
-    rows: Any
-
-
 @dataclass(frozen=True, eq=False)
 class Crops(Samples):
-    """A crop round each labelled box, or round each of the ``detections``."""
+    """A crop round each labelled box, or round each of the ``detections``.
+
+    With ``whole_frames``, scoring starts from the whole photo, and so does a share of training.
+    """
 
     annotations: Annotations
-    framing: Framing
+    preprocessing: Preprocessing
     jitter: Jitter
     detections: Boxes | None = None
     crop_cache: CropCache | None = None
 
     @cached_property
+    def framing(self) -> Framing:
+        return Framing.of(self.preprocessing)
+
+    @cached_property
     def boxes(self) -> Boxes:
-        boxes = self.annotations.poses.boxes
+        poses = self.annotations.poses
+        boxes = poses.boxes
+        if self.preprocessing["whole_frames"] and self.detections is None:
+            # As the net will have to make them, from its own points.
+            least = self.preprocessing["smallest_subject"] * self.annotations.photos.sizes[
+                boxes.images
+            ].max(1)
+            return replace(boxes, xywh=subject_boxes(poses.keypoints, poses.visible, least))
         if self.detections is not None or not self.annotations.tight_boxes:
             return self.detections or boxes
         sizes = self.annotations.photos.sizes[boxes.images]
@@ -74,9 +77,14 @@ class Crops(Samples):
                 self.framing, xywh[row], poses.keypoints[row], poses.visible[row]
             )
 
-        key = f"{self.framing} {self.jitter} {digest(xywh, poses.keypoints, poses.visible)}"
+        settings, labels = (
+            f"{self.framing} {self.jitter}",
+            digest(xywh, poses.keypoints, poses.visible),
+        )
+        photos, images = self.annotations.photos, self.boxes.images
         return replace(
-            self, crop_cache=cache_crops(self.annotations.photos, self.boxes.images, reach, key)
+            self,
+            crop_cache=cache_crops(photos, images, self.preprocessing, reach, settings, labels),
         )
 
     def __len__(self) -> int:
@@ -88,27 +96,37 @@ class Crops(Samples):
     def label_counts(self) -> np.ndarray:
         return self.annotations.poses.visible.sum(0)
 
-    def load(self, index: int, rng: np.random.Generator | None) -> tuple[Any, ...]:
-        box, count = self.boxes.xywh[index], len(self.annotations.names)
-        if self.detections is None:
-            keypoints, visible = (
-                self.annotations.poses.keypoints[index],
-                self.annotations.poses.visible[index],
-            )
-        else:
-            keypoints, visible = np.zeros((count, 2)), np.zeros(count, bool)
-        if rng is not None:
-            matrix, keypoints, visible = self.jitter.apply(
-                self.framing, box, keypoints, visible, rng
-            )
-            return PoseBatch(self._crop(index, matrix), moved(keypoints, matrix), visible)
-        matrix = self.framing.matrix(box)
-        scale = 1 / matrix.diagonal()
-        scale, offset = np.array([scale, -scale * matrix[:, 2]], np.float32)
-        crop = self._crop(index, matrix)
-        return ScoredCrops(crop, moved(keypoints, matrix), visible, scale, offset, index)
+    @property
+    def files(self) -> Images:
+        return Subset(self.annotations.photos, np.unique(self.boxes.images))
 
-    def _crop(self, index: int, matrix: np.ndarray) -> Any:
-        cached = self.crop_cache.read(index, matrix) if self.crop_cache else None
-        image, matrix = cached or (self.annotations.photos.read(self.boxes.images[index]), matrix)
-        return channels_first(warp(image, matrix, self.framing.size))
+    def load(self, index: int, rng: np.random.Generator | None) -> tuple[Any, ...]:
+        labels, image, box = self.annotations, self.boxes.images[index], self.boxes.xywh[index]
+        keypoints, visible = np.zeros((len(labels.names), 2)), np.zeros(len(labels.names), bool)
+        if self.detections is None:
+            keypoints, visible = labels.poses.keypoints[index], labels.poses.visible[index]
+        read, zooms = (
+            labels.photos.reader(image, self.preprocessing),
+            self.preprocessing["whole_frames"],
+        )
+        whole = (
+            zooms and self.detections is None and (rng is None or rng.random() < WHOLE_FRAME_SHARE)
+        )
+        box = self.framing.whole(labels.photos.sizes[image]) if whole else box
+        if rng is None:
+            crop, scale, offset = view(read(), box, self.framing)
+            keypoints = moved(keypoints, self.framing.matrix(box))
+            scored = ScoredCrops(crop, keypoints, visible, scale, offset, index)
+            return ScoredFrames(*scored, read) if zooms else scored
+        matrix, keypoints, visible = self.jitter.apply(self.framing, box, keypoints, visible, rng)
+        cached = self.crop_cache.read(index, matrix) if self.crop_cache and not whole else None
+        return PoseBatch(
+            self.framing.crop(*cached or (read(), matrix)), moved(keypoints, matrix), visible
+        )
+
+    def collate(self, samples: list[Any]) -> Any:
+        if not isinstance(samples[0], ScoredFrames):
+            return default_collate(samples)
+        return ScoredFrames(
+            *default_collate([s[:-1] for s in samples]), [s.photos for s in samples]
+        )  # type: ignore[call-arg]

@@ -28,6 +28,13 @@ COCO_EDGES = [
 ]
 SIDE_WORD = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
 LOWER_BODY = re.compile("pelvis|hip|leg|knee|ankle|foot|heel|toe")
+# A quadruped's left fore is LF or FL, and its right hind RH, HR, RB or BR.
+SIDE_CODE = re.compile(r"(?<![a-z])([lr][fhb]|[fhb][lr])(?![a-z])")
+PAIRED_PART = re.compile(
+    r"paw|wing|claw|hoof|antenna|whisker|shoulder|elbow|wrist|hand|finger|thumb|knee|ankle|foot"
+    r"|heel|toe|(?<![a-z])(fore|hind|front|back)?(ear|eye|leg|arm|limb)(?![a-z])"
+)
+MIDLINE = re.compile("mid|cent|between")
 OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
@@ -36,7 +43,7 @@ def oks_sigmas(
 ) -> list[float]:
     """One sigma per keypoint: the given ones, else COCO's if the names are COCO's, else 0.05."""
     if sigmas is None:
-        plain = [re.sub(r"[ -]", "_", name.lower()) for name in names or ()]
+        plain = [re.sub(r"[ -]", "_", name.strip().lower()) for name in names or ()]
         if sorted(plain) == sorted(COCO_SIGMAS):
             return [COCO_SIGMAS[name] for name in plain]
         sigmas = DEFAULT_SIGMA
@@ -76,17 +83,22 @@ def mirror_order(names: Sequence[str], pairs: Sequence[Sequence[str]] | None) ->
             order[first], order[second] = second, first
         return order
     # Words are parted first, so that LShoulder has a side.
-    plain = [re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", n).lower() for n in names]
+    plain = [
+        re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", n.strip()).lower() for n in names
+    ]
     mirrored = [SIDE_WORD.sub(lambda side: OTHER_SIDE[side[0]], name) for name in plain]
     if mirrored == plain or set(mirrored) != set(plain) or len(set(plain)) < len(plain):
         return None
-    # Names such as LF_paw and RF_paw look like a pair too, and must not be left unswapped.
-    sideless = [
-        re.sub("[lr]", "?", name)
-        for name, other in zip(plain, mirrored, strict=True)
-        if name == other
-    ]
-    return [plain.index(name) for name in mirrored] if len(set(sideless)) == len(sideless) else None
+    # Names such as LF_paw, or paw1 and paw2, have a side too, and must not be left unswapped.
+    sideless = [name for name, other in zip(plain, mirrored, strict=True) if name == other]
+    twins = len({re.sub("[lr]", "?", name) for name in sideless}) < len(sideless)
+    if twins or any(map(_has_a_side, sideless)):
+        return None
+    return [plain.index(name) for name in mirrored]
+
+
+def _has_a_side(name: str) -> bool:
+    return bool(SIDE_CODE.search(name) or (PAIRED_PART.search(name) and not MIDLINE.search(name)))
 
 
 def describe_mirroring(names: Sequence[str], order: Sequence[int] | None) -> str:

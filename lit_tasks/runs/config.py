@@ -1,5 +1,6 @@
 """What a config may hold, and building its data and module outside a run."""
 
+import copy
 import pkgutil
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,7 @@ class Config:
 
 def portable(config: dict[str, Any], data: TaskDataModule) -> dict[str, Any]:
     """Make a config mean the same from any working folder, and after its run has moved."""
+    config = copy.deepcopy(config)
     config.pop("ckpt_path", None)
     config["trainer"]["default_root_dir"] = None
     if "root" in config["data"].get("init_args", {}) and not str(data.root).startswith(":"):

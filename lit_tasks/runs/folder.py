@@ -1,5 +1,6 @@
 """The files of a run."""
 
+import itertools
 import json
 import logging
 import os
@@ -40,9 +41,7 @@ class RunFolder:
 
     @property
     def new_run_hint(self) -> str:
-        number = 2
-        while (beside := Path(f"{self.path.resolve()}-{number}")).exists():
-            number += 1
+        beside = unused_path(self.path.resolve())
         return f"To start a new run beside it, add --trainer.default_root_dir {beside}"
 
     @contextmanager
@@ -79,21 +78,21 @@ class RunFolder:
         with FileLock(self.path / ".metrics.lock"), atomic_write(self.metrics) as file:
             file.write(json.dumps(self.read_metrics() | values, indent=2).encode() + b"\n")
 
+    def unreadable_samples(self) -> list[bytes]:
+        return self.unreadable.read_bytes().splitlines() if self.unreadable.exists() else []
+
     def add_unreadable(self, faults: list[str]) -> int:
         """List faults that no rank or earlier launch has listed, and count them all."""
         with FileLock(self.path / ".metrics.lock"):
-            known = self.unreadable.read_bytes().splitlines() if self.unreadable.exists() else []
+            known = self.unreadable_samples()
             lines = dict.fromkeys([*known, *map(os.fsencode, faults)])
             if len(lines) > len(known):
                 self.unreadable.write_bytes(b"\n".join([*lines, b""]))
         return len(lines)
 
-    def summary(self, metrics: dict[str, Any]) -> str:
+    def summary(self, metrics: dict[str, Any], best: str = "") -> str:
         """A table of some metrics, and of where the files are."""
-        rows = {
-            name: f"{value:.4f}" if isinstance(value, float) else str(value)
-            for name, value in metrics.items()
-        }
+        rows = {name: shown(name, value) for name, value in metrics.items()}
         files = {
             "config": self.config,
             "metrics": self.metrics,
@@ -103,5 +102,19 @@ class RunFolder:
             "log": self.log,
         }
         rows |= {name: str(path) for name, path in files.items() if path.exists()}
+        if best and "best" in rows:
+            rows["best"] += f" ({best})"
         width = max(map(len, rows), default=0)
         return "\n".join(f"  {name:<{width}}  {value}" for name, value in rows.items())
+
+
+def unused_path(path: Path) -> Path:
+    """``path``, or the first of ``path-2``, ``path-3``, ... that does not exist."""
+    numbered = (Path(f"{path}-{number}") for number in itertools.count(2))
+    return next(one for one in itertools.chain([path], numbered) if not one.exists())
+
+
+def shown(name: str, value: float) -> str:
+    """A score to four decimals, and a count as it is."""
+    is_count = name.endswith(("step", "samples", "probes"))
+    return f"{value:.0f}" if is_count else f"{value:.4f}"

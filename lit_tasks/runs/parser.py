@@ -78,8 +78,8 @@ class ShortErrorParser(LightningArgumentParser):
 
     def add_class_arguments(self, theclass: Any, *args: Any, **kwargs: Any) -> list[str]:
         added = super().add_class_arguments(theclass, *args, **kwargs)
-        # Our modules leave it None, since a stock parser would give AdamW's weight decay to any other
-        # optimiser. Here its settings can be given without its name.
+        # Our modules leave it None, since a stock parser would give AdamW's weight decay to any
+        # other optimiser. Here its settings can be given without its name.
         if "optimizer" in added and "lr_scheduler_config" in added:
             self.set_defaults({"optimizer": {"class_path": "torch.optim.AdamW"}})
         return added

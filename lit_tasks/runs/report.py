@@ -10,10 +10,10 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 
 import lit_tasks
-from lit_tasks.core.data.loaders import TrainingLoader
+from lit_tasks.core.data.loaders import TolerantLoader
 from lit_tasks.core.module import TaskModule
 from lit_tasks.core.optim.optimization import steps_per_epoch
-from lit_tasks.runs.folder import RunFolder
+from lit_tasks.runs.folder import RunFolder, shown
 
 log = logging.getLogger(__name__)
 
@@ -65,11 +65,11 @@ class Report(Callback):
         self._list_faults(trainer)
 
     def _list_faults(self, trainer: Trainer, *_: Any) -> None:
-        loader = trainer.train_dataloader
-        faults = loader.unreadable.faults if isinstance(loader, TrainingLoader) else {}
-        if len(faults) > self._faults_listed:
-            RunFolder(trainer.default_root_dir).add_unreadable(list(faults)[self._faults_listed :])
-            self._faults_listed = len(faults)
+        loaders = trainer.train_dataloader, trainer.val_dataloaders, trainer.test_dataloaders
+        tallies = [one.unreadable.faults for one in loaders if isinstance(one, TolerantLoader)]
+        if (count := sum(map(len, tallies))) > self._faults_listed:
+            RunFolder(trainer.default_root_dir).add_unreadable([f for one in tallies for f in one])
+            self._faults_listed = count
 
     on_exception = _list_faults  # type: ignore[assignment]
 
@@ -78,7 +78,7 @@ class Report(Callback):
             folder = RunFolder(trainer.default_root_dir)
             folder.update_metrics({"step": trainer.global_step})
             if count := folder.add_unreadable([]):
-                log.warning(f"Unreadable training samples: {count:,}. See {folder.unreadable}.")
+                log.warning(f"Unreadable samples: {count:,}. See {folder.unreadable}.")
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if not trainer.sanity_checking:
@@ -88,12 +88,13 @@ class Report(Callback):
         self._record(trainer, "test")
 
     def _record(self, trainer: Trainer, split: str) -> None:
+        self._list_faults(trainer)
         if not trainer.is_global_zero:
             return
         prefix = f"{split}/"
         step = trainer.global_step if trainer.state.fn == "fit" else self.scored_step
         scores = {k: float(v) for k, v in trainer.callback_metrics.items() if k.startswith(prefix)}
-        log.info("  ".join([f"step {step}", *(f"{k} {v:.4f}" for k, v in scores.items())]))
+        log.info("  ".join([f"step {step}", *(f"{k} {shown(k, v)}" for k, v in scores.items())]))
         RunFolder(trainer.default_root_dir).update_metrics({"step": step, **scores})
         module = cast(TaskModule, trainer.lightning_module)
         module.write_reports(Path(trainer.default_root_dir), split)

@@ -1,5 +1,6 @@
 """Whether a command starts a run, resumes it, finds it finished or is refused."""
 
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,10 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from lit_tasks.core.callbacks.checkpointing import Checkpoints
+from lit_tasks.core.checkpoint.format import CheckpointFile
+from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
 from lit_tasks.runs.folder import RunFolder
 from lit_tasks.runs.report import Report
+from lit_tasks.runs.same_data import data_summary, origin_of, removed_files
 from lit_tasks.runs.start import Start
+
+log = logging.getLogger(__name__)
 
 FREE_KEYS = (
     "checkpoints.every_n_*",
@@ -61,13 +67,10 @@ class Plan:
     copies: list[str] = field(default_factory=list)
 
 
-def plan_fit(folder: RunFolder, config: dict[str, Any], data: list[Any], start: Start) -> Plan:
-    """Compare a command with the run in its folder, or with the checkpoint that it names.
-
-    ``data`` is plain data that tells one data set from another.
-    """
+def plan_fit(folder: RunFolder, config: dict[str, Any], data: TaskDataModule, start: Start) -> Plan:
+    """Compare a command with the run in its folder, or with the checkpoint that it names."""
     asked = str(start.named.resolve()) if start.named else None
-    origin = {"config": config, "data": data, "started_from": asked}
+    origin = {"config": config, "data": data_summary(data), "started_from": asked}
     own = folder.last.exists()
     if own and start.checkpoint is None:
         raise InputError(f"Another run has just used {folder.path}. Run the command again.")
@@ -91,8 +94,9 @@ def plan_fit(folder: RunFolder, config: dict[str, Any], data: list[Any], start: 
             )
         origin["started_from"] = saved["started_from"]
 
-    refused = list(_refused_changes(saved["config"], config))
-    if saved["data"] != data:
+    refused = list(refused_changes(start.checkpoint, config))
+    removed = removed_files(start.checkpoint, data, len(folder.unreadable_samples()))
+    if removed is None:
         refused.append("data.root: the data has other files or labels")
     before, now = (_total_steps(c, saved["steps_per_epoch"]) for c in (saved["config"], config))
     if now < before:
@@ -103,6 +107,8 @@ def plan_fit(folder: RunFolder, config: dict[str, Any], data: list[Any], start: 
             "\n  ".join([f"{path} is of a run that differs in:", *refused]) + f"\n{remedy}"
         )
 
+    if removed:
+        log.warning(f"{removed:,} files have been removed since the run began.")
     step, copies = checkpoint["global_step"], state["copies"] if own else []
     if state["finished"] and now == before:
         if not own:
@@ -118,11 +124,14 @@ def plan_fit(folder: RunFolder, config: dict[str, Any], data: list[Any], start: 
     return Plan(origin, message, copies=copies)
 
 
-def _refused_changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
-    for key, before, now in differences(_without_logging(old), _without_logging(new)):
+def refused_changes(checkpoint: CheckpointFile, config: dict[str, Any]) -> Iterator[str]:
+    """The settings that differ from those of the checkpoint's run, and that matter."""
+    old, recorded = origin_of(checkpoint)["config"], checkpoint.description["preprocessing"]
+    for key, before, now in differences(_without_logging(old), _without_logging(config)):
         # The first weights are not read again, so a run may leave them behind when it moves.
         left_behind = key == "fine_tune.weights" and before and not Path(before).exists()
-        if not (left_behind or any(fnmatch(key, pattern) for pattern in FREE_KEYS)):
+        follows_run = now is None and recorded.get(key.removeprefix("data."), ...) == before
+        if not (left_behind or follows_run or any(fnmatch(key, free) for free in FREE_KEYS)):
             yield f"{key}: {_brief(before)} -> {_brief(now)}"
 
 

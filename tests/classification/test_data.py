@@ -41,13 +41,13 @@ def test_batches_equal_what_torchvision_reads(route, mnist, tmp_path):
         for path in list(mnist.iterdir()):
             path.with_suffix(".gz").write_bytes(gzip.compress(path.read_bytes()))
             path.unlink()
-    data = ClassificationDataModule(mnist)
+    data = ClassificationDataModule(mnist, val_share=0)
     if route in ("torchvision", "tensors"):
         factory = partial(
             datasets.MNIST, transform=transforms.ToTensor() if route == "tensors" else None
         )
         data = ClassificationDataModule(
-            tmp_path, 28, 1, train_set=factory, test_set=partial(factory, train=False)
+            tmp_path, 28, 1, train_set=factory, test_set=partial(factory, train=False), val_share=0
         )
     ((images, labels),) = data.val_dataloader()
     assert images.dtype == torch.uint8

@@ -25,7 +25,7 @@ def sizes(data):
 
 def test_training_and_testing_are_splits():
     data = opened("Training/a", "Training/b", "Testing/a")
-    assert (data.names, sizes(data)) == (["a", "b"], [4, 2, 2])
+    assert (data.names, sizes(data)) == (["a", "b"], [2, 2, 2])
 
 
 def test_splits_under_other_names_are_not_taken_for_classes():

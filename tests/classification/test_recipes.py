@@ -1,4 +1,5 @@
 import json
+import math
 import pickle
 
 import numpy as np
@@ -29,7 +30,8 @@ def test_a_recipe_takes_a_step(name, generated_cifar, tiny, tmp_path):
     main(["fit", f"--config=configs/classification/{name}.yaml", f"--data.root={root}", *small])
     metrics = json.loads((tmp_path / f"runs/classification/{name}/metrics.json").read_text())
     assert metrics["step"] == 1
-    assert 0 <= metrics["val/top1"] <= metrics["val/top5"] <= 1
+    assert metrics["val/samples"] == (10 if "cifar" in name else 16)
+    assert 0 < metrics["val/loss"] < math.inf
 
 
 def test_the_vit_peaks_at_its_stated_rate():

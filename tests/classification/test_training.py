@@ -2,6 +2,7 @@
 
 import csv
 import json
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -124,7 +125,9 @@ def test_every_part_can_be_a_users_class_in_a_file_of_its_own(tmp_path):
     assert (logged["train/loss"], logged["lr"]) == pytest.approx((7, 0.1))
     scores = json.loads((tmp_path / "run/metrics.json").read_text())
     assert scores["val/own"] == 6
-    assert 0 <= scores["val/f1"] <= 1
+    with Path("run/val_classes.csv").open() as file:
+        hits = sum(float(row["accuracy"]) for row in csv.DictReader(file))
+    assert (scores["val/f1"] > 0) == (hits > 0)
     saved = torch.load("run/checkpoints/last.ckpt", weights_only=True)
     assert saved["optimizer_states"][0]["param_groups"][0]["momentum"] == 0.7
     assert "opaque" not in str(saved["lit_tasks"])

@@ -47,7 +47,7 @@ def test_a_checkpoint_of_the_command_describes_itself(task, new_run):
     module = MODULES[task].load_from_checkpoint(run.path())
     assert_identical(module.state_dict(), run.checkpoint()["state_dict"])
     description = json.loads(json.dumps(run.checkpoint()["lit_tasks"]))
-    assert description["format"] == 1
+    assert description["format"] == 2
     assert description["model"]["class_path"] == f"lit_tasks.{task}.{MODULES[task].__name__}"
     first = {"classification": "disc", "face": "train-000", "gait": "001", "pose": "hip"}[task]
     assert module.names[0] == first
@@ -181,8 +181,8 @@ def test_a_face_checkpoint_scores_data_that_has_no_training_split(new_run, tiny)
 
 def test_a_classifier_is_not_scored_on_other_classes(new_run, tiny, capsys):
     run = new_run("classification").fit()
-    shutil.copytree(tiny["classification"], "fewer", ignore=shutil.ignore_patterns("disc"))
-    assert "trained on disc" in refusal(run.command("--data.root=fewer", subcommand="test"), capsys)
+    shutil.copytree(tiny["classification"] / "val/disc", "more/ring")
+    assert "lacks: ring" in refusal(run.command("--data.root=more", subcommand="test"), capsys)
 
 
 def test_a_failed_write_leaves_the_previous_file_whole(new_run, capsys):

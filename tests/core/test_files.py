@@ -6,7 +6,8 @@ import numpy as np
 
 from lit_tasks.core.data import label_folders
 from lit_tasks.core.data.label_folders import read_label_folders
-from lit_tasks.core.io.images import read_image, write_image
+from lit_tasks.core.io.decoding import read_image
+from lit_tasks.core.io.images import write_image
 
 RED = np.full((4, 6, 3), (255, 0, 0), np.uint8)
 

@@ -155,12 +155,13 @@ def test_an_idx_as_windows_saves_it(tmp_path):
     assert content(tmp_path) == WRITTEN
 
 
-@pytest.mark.parametrize(("payload", "problem"), [(b"junk", "is damaged"), (b"", "holds no image")])
-def test_a_corrupt_image_names_the_pack_and_record(payload, problem, new_run, tmp_path, capsys):
-    write_rec(tmp_path, [*PNGS[:3], payload, *PNGS[4:]])
-    message = refusal(new_run().command(f"--data.root={tmp_path}"), capsys)
+def test_a_corrupt_image_names_the_pack_and_record(new_run, tmp_path, capsys):
+    write_rec(tmp_path, [*PNGS[:3], b"junk", *PNGS[4:]])
+    assert "train.rec, record 4, is damaged" in new_run().fit(f"--data.root={tmp_path}").log
+    write_rec(tmp_path, [*PNGS[:3], b"", *PNGS[4:]])
+    message = refusal(new_run(name="empty").command(f"--data.root={tmp_path}"), capsys)
     assert "train.rec, record 4" in message
-    assert problem in message
+    assert "holds no image" in message
 
 
 def test_a_file_can_be_the_root_and_must_be_when_there_are_two(tmp_path):

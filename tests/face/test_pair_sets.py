@@ -127,8 +127,12 @@ def test_ijb_figures_equal_arcface_torchs(tmp_path):
     metric = PairVerification({"ijbc": read_ijb(tmp_path).pairs})
     metric.update(embeddings, torch.arange(len(embeddings)))
     scores = metric.compute()
-    for name, expected in numbers("face", "arcface_torch")["templates"].items():
-        assert scores[name] == pytest.approx(expected), name
+    expected = numbers("face", "arcface_torch")["templates"]
+    # It also gives rates that so few pairs cannot show.
+    strangers = (np.array(lists[-1])[:, 2] == 0).sum()
+    shown = {name: tar for name, tar in expected.items() if float(name[-4:]) * strangers >= 1}
+    assert len(shown) >= 3
+    assert {k: v for k, v in scores.items() if "tar" in k} == pytest.approx(shown)
 
 
 def test_alignment_equals_arcface_torchs():
@@ -145,7 +149,9 @@ def test_an_unknown_template_is_named(tmp_path):
 def test_several_sets_are_scored_apart_and_the_best_checkpoint_follows_their_mean(new_run, tiny):
     shutil.copytree(tiny["face"], "data")
     main(["prepare", "bin", "--input=data/train", "--output=data/seen.bin", "--image_size=48"])
-    write_ijb(Path("data/IJBC"), [1, 1, 2, 3], [1, 2, 3, 4], [1] * 4, [[1, 2, 1], [1, 3, 0]])
+    write_ijb(
+        Path("data/IJBC"), [1, 1, 2, 3], [1, 2, 3, 4], [1] * 4, [[1, 2, 1]] + [[1, 3, 0]] * 10
+    )
     for index in range(4):
         write_image(
             Path(f"data/IJBC/loose_crop/{index}.png"), photo_and_landmarks()[0] >> index // 3
@@ -157,9 +163,9 @@ def test_several_sets_are_scored_apart_and_the_best_checkpoint_follows_their_mea
     assert scores["val/seen/accuracy"] != scores["val/pairs/accuracy"]
     assert run.checkpoint("best")["callbacks"]["Checkpoints"]["best_score"] == pytest.approx(mean)
     main(run.command("--data.val_pairs=pairs.txt", subcommand="validate"))
-    assert run.metrics["val/accuracy"] == scores["val/pairs/accuracy"]
+    assert run.other_scores["val/accuracy"] == scores["val/pairs/accuracy"]
     main(run.command(subcommand="test"))
-    assert run.metrics["test/tar_at_far_1e-4"] == 1
+    assert run.metrics["test/tar_at_far_1e-1"] == 1
     for split in ("val", "test"):
         assert cv2.imread(str(run.folder / f"pictures/{split}_roc.png")).std() > 10
 

@@ -30,7 +30,7 @@ def test_a_figure_anywhere_is_scaled_to_the_height_and_centred(frame, tmp_path):
     write_image(tmp_path / "1.png", frame)
     expected = np.zeros((64, 64), bool)
     expected[:, 22:42] = True
-    assert np.array_equal(silhouettes.Conversion(64).frames_of(tmp_path)[0] > 127, expected)
+    assert np.array_equal(silhouettes.Conversion(64).frames_of(tmp_path)[0][0] > 127, expected)
 
 
 def test_specks_can_be_removed_and_a_broken_figure_stays_whole(tmp_path):

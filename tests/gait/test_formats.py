@@ -8,7 +8,8 @@ import pytest
 
 from lit_tasks.cli import main
 from lit_tasks.core import InputError
-from lit_tasks.core.io.images import read_image, write_image
+from lit_tasks.core.io.decoding import read_image
+from lit_tasks.core.io.images import write_image
 from lit_tasks.gait import GaitDataModule, pack_silhouettes
 from lit_tasks.gait.formats import pickles, silhouettes
 from lit_tasks.gait.formats.layout import open_sequences

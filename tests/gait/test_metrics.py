@@ -145,8 +145,8 @@ def test_a_run_writes_its_view_matrix_and_tests_on_another_data_set(new_run, tin
         "--data.test_protocol=own.yaml",
     )
     main(run.command(*args, subcommand="test"))
-    assert run.metrics["test/rank1"] in (0, 0.5, 1)
-    assert 0 < run.metrics["test/map"] <= 1
+    assert run.other_scores["test/rank1"] in (0, 0.5, 1)
+    assert 0 < run.other_scores["test/map"] <= 1
 
 
 def test_a_trial_that_cannot_mean_much_is_warned_of(caplog):

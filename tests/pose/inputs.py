@@ -60,8 +60,11 @@ def write_mpii(root, count=40):
     for person in people:
         write_image(root / "images" / person["image"], np.zeros((100, 100, 3), np.uint8))
     (root / "annot").mkdir()
-    for name in ("train", "valid"):
-        (root / f"annot/{name}.json").write_text(json.dumps(people))
+    (root / "annot/valid.json").write_text(json.dumps(people))
+    others = [person | {"image": f"other-{person['image']}"} for person in people]
+    for person in others:
+        write_image(root / "images" / person["image"], np.zeros((100, 100, 3), np.uint8))
+    (root / "annot/train.json").write_text(json.dumps(others))
     (root / "annot/test.json").write_text('[{"image": "0.jpg", "center": [1, 1], "scale": 1}]')
     truth = {"pos_gt_src": joints.transpose(1, 2, 0), "jnt_missing": 1 - seen.T}
     savemat(

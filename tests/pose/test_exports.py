@@ -70,6 +70,7 @@ def fine_tuned(root):
         "--model.net.backbone=test_resnet",
         "--model.net.pretrained=false",
         "--data.image_size=32",
+        "--data.whole_frames=false",
     ]
     args = [
         f"--data.root={root}",

@@ -144,7 +144,7 @@ def test_test_dev_gets_a_results_file_and_validation_its_pictures(new_run, crowd
     run = new_run(
         "pose", f"--data.root={crowded}", "--data.test_annotations=image_info_test-dev.json"
     ).fit()
-    assert "7 labelled boxes" in run.log
+    assert "7 whole frames" in run.log
     for name in ("poses", "heatmaps"):
         assert cv2.imread(str(run.folder / f"pictures/val_{name}.png")).std() > 10
     assert "data.test_boxes" in refusal(run.command(subcommand="test"), capsys)

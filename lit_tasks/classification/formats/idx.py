@@ -12,6 +12,7 @@ import numpy as np
 
 from lit_tasks.core.data.index import Images, LabelledImages
 from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.io.decoding import Decoding
 
 SPLIT_PREFIXES = {"train": "train", "val": "val", "test": "t10k|test"}
 MAX_IDX_BYTES = 2**32
@@ -28,7 +29,7 @@ class ArrayImages(Images):
     def __len__(self) -> int:
         return len(self.pixels)
 
-    def read(self, index: int) -> np.ndarray:
+    def read(self, index: int, decoding: Decoding | None = None) -> np.ndarray:
         return self.pixels[index]
 
     def name_of(self, index: int) -> str:

@@ -1,7 +1,10 @@
 """A CSV file of image paths and their labels, and perhaps their splits."""
 
+import re
 import unicodedata
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,15 +17,25 @@ from lit_tasks.core.io.tables import ImageTable, read_image_table
 LABEL_HEADS = ("label", "labels", "class", "class_name", "category", "target")
 SPLIT_HEADS = ("split", "set", "subset")
 SPLIT_OF = {word: split for split, words in SPLIT_NAMES.items() for word in words}
+# What R, pandas, spreadsheets and databases write for an empty cell.
+NO_VALUE = re.compile(r"|<?NA>?|(?i:#?n/a|nan|null|\\n|#[a-z/0]+[!?])")
 EXAMPLE = "photos/1.jpg,cat"
 
 
-def read_label_list(path: Path, split: str, label_column: str | None) -> dict[str, LabelledImages]:
+class Lists(NamedTuple):
+    """How to read lists: the header of their labels, and whether an image may be missing."""
+
+    label_column: str | None = None
+    missing_ok: bool = False
+
+
+def read_label_list(path: Path, split: str, how: Lists) -> dict[str, LabelledImages]:
     """The file's samples by split. Without a column of splits, they are all ``split``'s."""
     table = read_image_table(path, EXAMPLE)
     first = next(iter(table.rows.values()))
-    image_at, split_at, label_at = _columns(table, path, label_column)
-    folder = _image_folder(path, first[image_at].replace("\\", "/"))
+    image_at, split_at, label_at = _columns(table, path, how.label_column)
+    some = ("".join(row[image_at : image_at + 1]) for row in islice(table.rows.values(), 20))
+    folder = _image_folder(path, [name.replace("\\", "/") for name in some])
     found: dict[str, tuple[str, str]] = {}
     # Single letters aside, labels that differ only in case or in a .0 are more likely one than two.
     spellings: dict[str, str] = {}
@@ -30,8 +43,11 @@ def read_label_list(path: Path, split: str, label_column: str | None) -> dict[st
         where, fields = f"{path}, line {number}", row + [""] * len(first)
         name, label = fields[image_at].replace("\\", "/"), fields[label_at]
         own = split if split_at is None else SPLIT_OF.get(fields[split_at].lower())
-        if label in ("", "NaN"):
-            raise InputError(f"{where}: {name} has no label. Give each image one label.")
+        if NO_VALUE.fullmatch(label):
+            raise InputError(
+                f"{where}: {name} has no label, only {label!r}. Give each image one label, and "
+                "rename a class that is really called that."
+            )
         label = unicodedata.normalize("NFC", label)
         plain = unicodedata.normalize("NFKC", label).casefold().removesuffix(".0")
         spelt = spellings.setdefault(plain, label)
@@ -44,7 +60,7 @@ def read_label_list(path: Path, split: str, label_column: str | None) -> dict[st
                 f"{where}: expected a row like {first}, found {row}. "
                 "Put text that holds the separator in quotes."
             )
-        if not (folder / name).is_file():
+        if not (how.missing_ok or (folder / name).is_file()):
             raise InputError(f"{where}: there is no image {folder / name}. Correct the row.")
         if found.setdefault(name, (own, label)) != (own, label):
             raise InputError(f"{where}: {name} is listed above with another label or split.")
@@ -105,7 +121,7 @@ def _label_column(table: ImageTable, path: Path, wanted: str | None, taken: set[
     return places[0]
 
 
-def _image_folder(path: Path, name: str) -> Path:
+def _image_folder(path: Path, names: list[str]) -> Path:
     here = path.parent
     folders = here, here / path.stem, here / "images", here / "images" / path.stem
-    return next((folder for folder in folders if (folder / name).is_file()), here)
+    return next((folder for name in names for folder in folders if (folder / name).is_file()), here)

@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from lit_tasks.classification.formats.idx import find_idx, read_idx_split
-from lit_tasks.classification.formats.label_list import has_labels, read_label_list
+from lit_tasks.classification.formats.label_list import Lists, has_labels, read_label_list
 from lit_tasks.core.data.index import ImageFiles, LabelledImages
 from lit_tasks.core.data.label_folders import read_label_folders
 from lit_tasks.core.errors import InputError, some_of
@@ -25,10 +25,10 @@ from lit_tasks.core.io.folders import (
 log = logging.getLogger(__name__)
 
 
-def open_sources(root: Path, label_column: str | None) -> dict[str, LabelledImages]:
-    """The splits that a label list or a folder has. There is always ``train``."""
+def open_sources(root: Path, how: Lists) -> dict[str, LabelledImages]:
+    """The splits that a label list or a folder has. Data that is only scored may lack ``train``."""
     if root.is_file():
-        return _from_lists({"train": root}, label_column)
+        return _from_lists({"train": root}, how)
     if find_idx(root, "train"):
         return {split: found for split in SPLIT_NAMES if (found := read_idx_split(root, split))}
     tables = _split_tables(root)
@@ -36,17 +36,21 @@ def open_sources(root: Path, label_column: str | None) -> dict[str, LabelledImag
     folders = {split: folder for split in SPLIT_NAMES if (folder := split_folder(root, split))}
     if "train" in lists:
         log.info(f"The labels are those of {lists['train']}.")
-        sources = _from_lists(lists, label_column)
+        sources = _from_lists(lists, how)
         unlisted = {split: folder for split, folder in folders.items() if split not in sources}
         sources |= _from_folders(unlisted, sources["train"].names)
     elif "train" in folders and not _is_a_class(folders["train"], set(folders.values())):
         sources = {"train": read_label_folders(folders.pop("train"))}
         sources |= _from_folders(folders, sources["train"].names)
-        listed = _from_lists({s: p for s, p in lists.items() if s not in sources}, label_column)
+        listed = _from_lists({s: p for s, p in lists.items() if s not in sources}, how)
         _check_are_not_trained_on(listed, sources["train"], root)
         sources = listed | sources
         if "val" in folders and "val" not in sources:
             raise InputError(f"{folders['val']} has no class folders. Sort it, or add val.csv.")
+    elif _has_only_splits(root, folders, lists):
+        sources = _from_lists(lists, how)
+        sources |= {s: read_label_folders(f) for s, f in folders.items() if s not in sources}
+        return sources
     else:
         # Here a folder called train, test or val is a class.
         sources = {"train": read_label_folders(root)}
@@ -63,6 +67,13 @@ def _is_a_class(folder: Path, splits: set[Path]) -> bool:
     """As in bus/, car/ and train/."""
     others = (one for one in subfolders(folder.parent) if one not in splits)
     return not subfolders(folder) and any(map(own_images, others))
+
+
+def _has_only_splits(root: Path, folders: dict[str, Path], lists: dict[str, Path]) -> bool:
+    """As in a folder with nothing but test/<class>/, or with test.csv and its images."""
+    nested = [folder for folder in folders.values() if subfolders(folder)]
+    others = set(subfolders(root)) - set(nested)
+    return len(others) < 2 if lists else bool(nested) and not others
 
 
 def _from_folders(folders: dict[str, Path], names: list[str]) -> dict[str, LabelledImages]:
@@ -104,12 +115,12 @@ def _names_images(path: Path) -> bool:
     return any(suffix.encode() in start for suffix in IMAGE_SUFFIXES)
 
 
-def _from_lists(lists: dict[str, Path], label_column: str | None) -> dict[str, LabelledImages]:
+def _from_lists(lists: dict[str, Path], how: Lists) -> dict[str, LabelledImages]:
     sources: dict[str, LabelledImages] = {}
     for split, path in lists.items():
-        if split == "test" and not has_labels(path, label_column):
+        if split == "test" and not has_labels(path, how.label_column):
             continue
-        found = read_label_list(path, split, label_column)
+        found = read_label_list(path, split, how)
         if twice := found.keys() & sources.keys():
             raise InputError(f"{path} and another list both have {min(twice)} rows. Keep one.")
         sources |= found
@@ -134,8 +145,7 @@ def with_names(source: LabelledImages, names: list[str], where: Path) -> Labelle
     places = {composed(name): place for place, name in enumerate(names)}
     if unknown := [name for name in source.names if composed(name) not in places]:
         raise InputError(
-            f"{where} has classes that the training split lacks: {some_of(unknown)}. "
-            "Rename or remove them."
+            f"{where} has classes that training lacks: {some_of(unknown)}. Rename or remove them."
         )
     labels = np.array([places[composed(name)] for name in source.names])[source.labels]
     return LabelledImages(source.images, labels, names)

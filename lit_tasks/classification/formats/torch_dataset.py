@@ -11,8 +11,9 @@ import torch
 from torch.utils.data import Dataset
 
 from lit_tasks.core.data.index import Images, LabelledImages
-from lit_tasks.core.errors import InputError
+from lit_tasks.core.errors import InputError, passed_through_users_code
 from lit_tasks.core.io.cache import node_lock
+from lit_tasks.core.io.decoding import Decoding
 
 DatasetFactory = Callable[[str], Dataset]
 """Makes a data set from its root folder, as torchvision's classes do."""
@@ -26,11 +27,14 @@ class DatasetImages(Images):
     def __len__(self) -> int:
         return len(self.dataset)
 
-    def read(self, index: int) -> np.ndarray:
+    def read(self, index: int, decoding: Decoding | None = None) -> np.ndarray:
         return _image(self.dataset, index)
 
     def name_of(self, index: int) -> str:
         return f"{type(self.dataset).__name__}, {self.split}, image {index}"
+
+    def digest(self, index: int) -> str | None:
+        return super().digest(index) if is_repeatable(self) else None
 
     @cached_property
     def identity(self) -> np.ndarray:  # type: ignore[override]
@@ -51,6 +55,8 @@ def read_dataset(factory: DatasetFactory, root: Path, split: str) -> LabelledIma
         with node_lock("download"):
             dataset: Any = factory(str(root))
     except (RuntimeError, OSError) as error:
+        if passed_through_users_code(error):
+            raise
         raise InputError(f"Cannot open the data set in {root}: {error}") from error
     if not len(dataset):
         raise InputError(f"The {type(dataset).__name__} in {root} is empty. Check data.root.")

@@ -2,6 +2,7 @@
 
 import filecmp
 import logging
+import math
 import operator
 import shutil
 import time
@@ -17,6 +18,7 @@ from lit_tasks.core.callbacks.signals import StopRequest
 from lit_tasks.core.checkpoint.atomic_io import AtomicCheckpointIO
 from lit_tasks.core.errors import InputError, RunError
 from lit_tasks.core.io.files import atomic_write
+from lit_tasks.core.io.paths import typed_path
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +63,7 @@ class Checkpoints(Checkpoint):
         self.best_model_path = ""
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        self._folder = Path(trainer.default_root_dir) / FOLDER
+        self._folder = typed_path(trainer.default_root_dir) / FOLDER
         self.best_model_path = str(self._folder / BEST)
         if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             trainer.strategy.checkpoint_io = AtomicCheckpointIO()
@@ -113,7 +115,11 @@ class Checkpoints(Checkpoint):
         if score is None and self.monitor:
             log.warning(f"{monitor} was not logged, so {BEST} is not written. See metrics.json.")
         better = operator.gt if self.mode == "max" else operator.lt
-        improved = score is not None and (self.best_score is None or better(score, self.best_score))
+        unbeaten = self.best_score is None or math.isnan(self.best_score)
+        # Choosing by the test set would flatter its score, so there the newest counts as best.
+        unbeaten |= getattr(trainer.datamodule, "validates_on_test", False)  # type: ignore[attr-defined]
+        improved = score is not None and not math.isnan(score)
+        improved = improved and (unbeaten or better(score, self.best_score))  # type: ignore[arg-type]
         if improved:
             self.best_score = score
         if self._between_steps:

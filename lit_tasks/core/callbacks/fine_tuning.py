@@ -9,7 +9,9 @@ from torch import nn
 
 from lit_tasks.core.checkpoint.format import read_checkpoint
 from lit_tasks.core.checkpoint.weights import keys_of, load_weights, misfits
+from lit_tasks.core.data.provenance import Purpose
 from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.module import TaskModule
 from lit_tasks.core.nn.layers import batch_norms
 
@@ -35,22 +37,36 @@ class FineTune(Callback):
         self.weights = weights
         self.freeze_backbone_epochs = freeze_backbone_epochs
         self.freeze_batch_norm = freeze_batch_norm
+        self._served: LightningModule | None = None
         self._frozen: list[nn.Parameter] = []
         self._frozen_norms: list[nn.Module] = []
 
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        # A fit in spawned processes leaves only its metrics here.
+        if "train/loss" in trainer.callback_metrics:
+            self._served = module
+        # The data must follow the weights before it is read. A resumed run may have lost them.
+        if self._is_due(module) and typed_path(str(self.weights)).exists():
+            file = read_checkpoint(str(self.weights))
+            if file.is_ours:
+                purpose: Purpose = "fine_tune" if stage == "fit" else "score"
+                cast(TaskModule, module).load_description(file.description, purpose)
+
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if self.weights is not None and trainer.ckpt_path is None:
-            log.info(
-                load_for_new_labels(
-                    cast(TaskModule, module), self.weights, trainer.state.fn == "fit"
-                )
-            )
+        if self._is_due(module) and trainer.ckpt_path is None:
+            fitting = trainer.state.fn == "fit"
+            log.info(load_for_new_labels(cast(TaskModule, module), str(self.weights), fitting))
+        self._served = module
+
+    def _is_due(self, module: LightningModule) -> bool:
+        """Only once for a module, since loading again would undo its training."""
+        return self.weights is not None and self._served is not module
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.state.fn != "fit":
             self.on_fit_start(trainer, module)
 
-    on_test_start = on_validation_start  # type: ignore[assignment]
+    on_test_start = on_predict_start = on_validation_start  # type: ignore[assignment]
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         # A run that resumes in mid-epoch gets no on_train_epoch_start.

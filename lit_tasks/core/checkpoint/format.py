@@ -12,11 +12,18 @@ from safetensors.torch import load_file
 
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.files import read_json
-from lit_tasks.core.io.paths import typed_path
+from lit_tasks.core.io.paths import kind_of_file, typed_path
 
 KEY = "lit_tasks"
 """The entry of a Lightning checkpoint that describes the module."""
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# What format 1 did, and had no need to record.
+FORMAT_1_PREPROCESSING: dict[str, dict[str, Any]] = {
+    "classification": {"white_level": 2**16 - 1, "transparency": "hidden"},
+    "face": {"white_level": 2**16 - 1, "transparency": "hidden"},
+    "gait": {"remove_specks": False, "cleans_pickles": False},
+    "pose": {"white_level": 2**16 - 1, "transparency": "hidden", "whole_frames": False},
+}
 
 
 class Description(TypedDict):
@@ -29,6 +36,8 @@ class Description(TypedDict):
     normalization: dict[str, list[float]] | None
     preprocessing: dict[str, Any]
     scores: dict[str, float]
+    split: Any
+    impostors: Any
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,25 @@ class CheckpointFile:
                 f"{self.path} has format {saved['format']}; this lit_tasks reads up to "
                 f"{FORMAT_VERSION}. Upgrade it."
             )
-        return {"scores": {}} | saved
+        return _from_format_1(saved, self.content) if saved["format"] == 1 else saved
+
+
+def _from_format_1(saved: Any, content: dict[str, Any]) -> Description:
+    # Its first files have their scores only in the callback's state.
+    scores = content.get("callbacks", {}).get("Checkpoints", {}).get("scores", {})
+    known = saved["preprocessing"]
+    if "remove_specks" in known:
+        known = known | {"cleans_pickles": known["remove_specks"]}
+    return (
+        {"scores": scores}
+        | saved
+        | {
+            "format": 2,
+            "preprocessing": known and FORMAT_1_PREPROCESSING.get(saved["task"], {}) | known,
+            "split": {"pool": None, "val": None, "held_out": "", "format_1": True},
+            "impostors": None,
+        }
+    )
 
 
 def read_checkpoint(path: str | Path) -> CheckpointFile:
@@ -75,6 +102,10 @@ def read_checkpoint(path: str | Path) -> CheckpointFile:
         content = _read(file)
     # A damaged file can raise almost anything.
     except Exception as error:
+        if file.suffix != ".ckpt" and (kind := kind_of_file(file)):
+            raise InputError(
+                f"{path} is {kind}, not a checkpoint. Give a .ckpt, .safetensors or .pt file."
+            ) from error
         raise InputError(
             f"{path} is damaged, is no checkpoint, or holds more than tensors and plain data. "
             "Use another checkpoint."

@@ -1,4 +1,4 @@
-"""Fetching whole batches, and getting past training samples that cannot be read."""
+"""Fetching whole batches, and getting past samples that cannot be read."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from lit_tasks.core.data.index import tolerated
 from lit_tasks.core.data.samples import Draw, Samples
 from lit_tasks.core.data.workers import start_worker
 from lit_tasks.core.errors import InputError
 
 log = logging.getLogger(__name__)
 
-MAX_UNREADABLE_SHARE = 0.01
 # The share is of at least this many samples, so that one early fault is no large share.
 MIN_SAMPLES_JUDGED = 10_000
 MAX_REPLACEMENTS = 20
@@ -51,40 +51,52 @@ class TrainingBatches(Batches):
     def _readable(self, draw: Draw, faults: list[str]) -> Draw:
         others = np.random.default_rng(draw.seed).integers(len(self), size=MAX_REPLACEMENTS)
         for sample in (draw.sample, *others.tolist()):
-            try:
-                self.samples[Draw(sample, draw.seed)]
-            except InputError as error:
-                faults.append(str(error))
-            else:
+            if not (fault := self.samples.fault_of(Draw(sample, draw.seed))):
                 return Draw(sample, draw.seed)
+            faults.append(fault)
         raise InputError(faults[-1])
+
+
+class ScoringBatches(Batches):
+    """Gives ``(batch, faults)``, where the unreadable samples are left out; None if all are."""
+
+    def __getitems__(self, keys: Sequence[int]) -> tuple[Any, list[str]]:
+        try:
+            return self.samples.batch(keys), []
+        except InputError:
+            faults = {key: fault for key in keys if (fault := self.samples.fault_of(key))}
+        readable = [key for key in keys if key not in faults]
+        return self.samples.batch(readable) if readable else None, list(faults.values())
 
 
 @dataclass
 class Unreadable:
-    """The distinct faults that this process has met in a training set of ``size`` samples."""
+    """The distinct faults that this process has met in a split of ``size`` samples."""
 
     size: int
     drawn: int = 0
     faults: dict[str, None] = field(default_factory=dict)
 
     def note(self, batch: Any, faults: list[str]) -> Any:
-        self.drawn += len(batch[0])
+        self.drawn += len(batch[0]) if batch else 0
         for fault in (fault for fault in faults if fault not in self.faults):
-            self.faults[fault] = None
-            judged = min(self.size, max(self.drawn, MIN_SAMPLES_JUDGED))
-            if len(self.faults) > MAX_UNREADABLE_SHARE * judged:
-                raise InputError(
-                    f"{fault}\nUnreadable so far: {len(self.faults):,}, which is over "
-                    f"{MAX_UNREADABLE_SHARE:.0%} of {judged:,} training samples. "
-                    "`lit-tasks inspect` lists them all."
-                )
-            log.warning(f"Training goes on without a sample ({len(self.faults):,} so far): {fault}")
+            self.add(fault)
+            log.warning(f"Going on without a sample ({len(self.faults):,} so far): {fault}")
         return batch
 
+    def add(self, fault: str) -> None:
+        """Count a fault, and stop if there are too many."""
+        self.faults[fault] = None
+        judged = min(self.size, max(self.drawn, MIN_SAMPLES_JUDGED))
+        if len(self.faults) > tolerated(judged):
+            raise InputError(
+                f"{fault}\nUnreadable so far: {len(self.faults):,}, which is too many of "
+                f"{judged:,} samples. `lit-tasks inspect` lists them all."
+            )
 
-class TrainingLoader(DataLoader[Any]):
-    """Loads ``TrainingBatches``, and yields the plain batches."""
+
+class TolerantLoader(DataLoader[Any]):
+    """Loads ``TrainingBatches`` or ``ScoringBatches``, and yields the plain batches."""
 
     @cached_property
     def unreadable(self) -> Unreadable:

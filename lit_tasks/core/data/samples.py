@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset, default_collate
 
+from lit_tasks.core.data.index import Images
 from lit_tasks.core.errors import InputError
 
 
@@ -73,6 +74,19 @@ class Samples(Dataset[Any]):
     def subjects(self) -> Sequence[str]:
         """The people who are known to be in a scored split, and should not be trained on."""
         return ()
+
+    @property
+    def files(self) -> Images | None:
+        """What the samples are made from, by which a run recognises them later."""
+        return None
+
+    def fault_of(self, key: int | Draw) -> str | None:
+        """Why a sample cannot be read, if it cannot."""
+        try:
+            self[key]
+        except InputError as error:
+            return str(error)
+        return None
 
     def label_counts(self) -> np.ndarray:
         """How many training samples have each label."""

@@ -10,33 +10,40 @@ from torchmetrics import Metric
 from lit_tasks.core.data.loaders import Batches
 
 
-class MeanLoss(Metric):
-    """torchmetrics' own mean either waits for the device to look for NaN, or drops its weights."""
+class Totals(Metric):
+    """How many samples were scored, and their mean loss.
+
+    torchmetrics' own mean either waits for the device to look for NaN, or drops its weights.
+    """
 
     full_state_update = False
     total: Tensor
     count: Tensor
+    samples: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.add_state("total", torch.tensor(0.0), dist_reduce_fx="sum")
-        self.add_state("count", torch.tensor(0), dist_reduce_fx="sum")
+        for name in ("count", "samples"):
+            self.add_state(name, torch.tensor(0), dist_reduce_fx="sum")
 
     def update(self, loss: Tensor | None, batch_size: int) -> None:
+        self.samples += batch_size
         if loss is not None:
             self.total += loss * batch_size
             self.count += batch_size
 
     def compute(self) -> dict[str, Tensor]:
-        return {"loss": self.total / self.count} if self.count else {}
+        losses = {"loss": self.total / self.count} if self.count else {}
+        return losses | {"samples": self.samples.float()}
 
 
 class Scoring(NamedTuple):
-    """A loader's name, its metric, and the mean of its batches' losses."""
+    """A loader's name, its metric, and its totals."""
 
     name: str
     metric: Metric
-    loss: MeanLoss
+    totals: Totals
 
 
 def datasets_of(loaders: Any) -> Iterator[tuple[str, Any]]:
@@ -50,7 +57,7 @@ def datasets_of(loaders: Any) -> Iterator[tuple[str, Any]]:
 
 def named_scores(scorings: Sequence[Scoring], split: str) -> dict[str, Tensor]:
     """The first loader's scores, and of several loaders each one's as ``val/<loader>/<score>``."""
-    by_loader = {name: metric.compute() | loss.compute() for name, metric, loss in scorings}
+    by_loader = {name: metric.compute() | totals.compute() for name, metric, totals in scorings}
     scores = {f"{split}/{key}": value for key, value in by_loader[scorings[0].name].items()}
     for name, own in by_loader.items() if len(scorings) > 1 else ():
         scores |= {f"{split}/{name}/{key}": value for key, value in own.items()}

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +12,44 @@ import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from lit_tasks.core.errors import RunError
+
 
 def cache_root() -> Path:
     """The folder that ``LIT_TASKS_CACHE`` names, or else the platform's cache folder."""
     return Path(os.environ.get("LIT_TASKS_CACHE") or user_cache_path("lit_tasks")).expanduser()
 
 
-def node_lock(name: str) -> FileLock:
-    """A lock that makes the processes of one machine take turns."""
-    cache_root().mkdir(parents=True, exist_ok=True)
-    return FileLock(cache_root() / f".{name}.lock")
+@contextmanager
+def node_lock(name: str) -> Iterator[None]:
+    """Make the processes of one machine take turns at writing to the cache."""
+    root = cache_root()
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        with FileLock(root / f".{name}.lock"):
+            yield
+    except OSError as error:
+        # A write that fails names no file.
+        failed = Path(error.filename or root)
+        if not (error.errno and (failed.is_relative_to(root) or root.is_relative_to(failed))):
+            raise
+        raise RunError(
+            f"Could not write to the cache {root}: {error.strerror}. "
+            "Set LIT_TASKS_CACHE to a folder that you can write and that has room."
+        ) from error
 
 
-def cached_folder(name: str, build: Callable[[Path], None]) -> Path:
-    """The cache's folder ``name``, which ``build`` fills once, however many processes ask."""
-    folder = cache_root() / name
+def cached_folder(name: str, build: Callable[[Path], None], version: str = "") -> Path:
+    """The cache's folder ``name``, which ``build`` fills once, however many processes ask.
+
+    A ``version`` stands for the state of its sources. A new one takes the place of the others.
+    """
+    folder = cache_root() / (f"{name}@{version}" if version else name)
     with node_lock(name):
         if not folder.exists():
             staged = folder.with_name(f".{name}.partial")
-            shutil.rmtree(staged, ignore_errors=True)
+            for old in (staged, *cache_root().glob(f"{name}@*")):
+                shutil.rmtree(old, ignore_errors=True)
             staged.mkdir()
             build(staged)
             staged.rename(folder)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.io.files import read_bytes
 
 MAX_PICKLE_BYTES = 2**31
 
@@ -73,16 +74,10 @@ def _check_sizes(data: bytes) -> None:
 
 def read_pickle(path: Path) -> Any:
     """What Python 2 or 3 pickled, with NumPy 1 or 2. Python 2's strings come back as bytes."""
+    data = read_bytes(path, MAX_PICKLE_BYTES)
     try:
-        if path.stat().st_size > MAX_PICKLE_BYTES:
-            raise InputError(f"{path} is over {MAX_PICKLE_BYTES >> 30} GiB. Split or remove it.")
-        data = path.read_bytes()
         _check_sizes(data)
         return _Unpickler(io.BytesIO(data), encoding="bytes").load()
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     # A damaged pickle can raise almost anything.
     except Exception as error:
         raise InputError(

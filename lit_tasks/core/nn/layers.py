@@ -26,6 +26,21 @@ def in_fastest_layout(net: nn.Module) -> nn.Module:
     return net
 
 
+def guard_narrow_maps(net: nn.Module) -> None:
+    """torch 2.14's bf16 CPU kernel gives wrong gradients on a map narrower than its stride."""
+    for layer in net.modules():
+        if isinstance(layer, nn.Conv2d) and layer.stride[1] > 1 and layer.kernel_size[1] > 1:
+            layer.register_forward_hook(_in_fp32_if_narrow)
+
+
+def _in_fp32_if_narrow(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor | None:
+    maps = inputs[0]
+    if not (layer.training and maps.is_cpu and maps.shape[-1] < layer.stride[1]):
+        return None
+    with torch.autocast("cpu", enabled=False):
+        return layer.forward(maps.to(layer.weight.dtype), *inputs[1:]).to(output.dtype)
+
+
 def batch_norms(module: nn.Module) -> list[_BatchNorm]:
     return [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from lit_tasks.core.data.index import ImageFiles
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.io.decoding import Decoding
 from lit_tasks.core.io.files import read_text
 from lit_tasks.core.io.folders import files_in
 from lit_tasks.core.io.paths import PathList
@@ -23,8 +24,8 @@ LANDMARK_COLUMNS = "image x1 y1 x2 y2 x3 y3 x4 y4 x5 y5 score"
 class AlignedFaces(ImageFiles):
     landmarks: np.ndarray
 
-    def read(self, index: int) -> np.ndarray:
-        return align_face(super().read(index), self.landmarks[index])
+    def read(self, index: int, decoding: Decoding | None = None) -> np.ndarray:
+        return align_face(super().read(index, decoding), self.landmarks[index])
 
 
 def is_ijb(folder: Path) -> bool:

@@ -108,8 +108,13 @@ def _open_pair_set(path: Path) -> PairSet:
     if path.suffix.lower() == ".bin":
         return read_pair_bin(path)
     paths, rows = read_any_pair_list(path)
-    people = {paths[row].parent.name for row in range(len(paths))}
-    return PairSet(ImageFiles(paths), Pairs(rows, len(paths)), sorted(people))
+    names, people = np.unique(
+        [paths[row].parent.name for row in range(len(paths))], return_inverse=True
+    )
+    # Folders stand for people only if the pairs bear that out.
+    by_person = ((people[rows[:, 0]] == people[rows[:, 1]]) == rows[:, 2]).all()
+    pairs = Pairs(rows, len(paths), people=people if by_person else None)
+    return PairSet(ImageFiles(paths), pairs, names.tolist())
 
 
 def read_any_pair_list(path: Path) -> tuple[PathList, np.ndarray]:
@@ -117,5 +122,5 @@ def read_any_pair_list(path: Path) -> tuple[PathList, np.ndarray]:
 
 
 def drawn_from(identities: LabelledImages) -> PairSet:
-    pairs = Pairs(draw_pairs(identities.labels), len(identities.images))
+    pairs = Pairs(draw_pairs(identities.labels), len(identities.images), people=identities.labels)
     return PairSet(identities.images, pairs, identities.names)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lit_tasks.core.data.index import Images, LabelledImages
+from lit_tasks.core.io.decoding import Decoding
 
 ROOT = re.compile(r":noise:([1-9][0-9]*)")
 MIN_IMAGES, DISTINCT_IMAGES = 1_000_000, 64
@@ -19,7 +20,7 @@ class NoiseImages(Images):
     def __len__(self) -> int:
         return self.count
 
-    def read(self, index: int) -> np.ndarray:
+    def read(self, index: int, decoding: Decoding | None = None) -> np.ndarray:
         return self.pixels[index % len(self.pixels)]
 
     def name_of(self, index: int) -> str:

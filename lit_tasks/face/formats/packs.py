@@ -9,7 +9,8 @@ import numpy as np
 
 from lit_tasks.core.data.index import Images, LabelledImages
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.io.cache import cached_folder, files_digest, mapped_array
+from lit_tasks.core.io.cache import cached_folder, digest, files_digest, mapped_array, path_digest
+from lit_tasks.core.io.decoding import Decoding
 from lit_tasks.core.io.progress import tracked
 
 RECORD = np.dtype([("file", "i4"), ("key", "i8"), ("offset", "i8"), ("label", "i8")])
@@ -60,7 +61,7 @@ class PackedImages(Images):
     def __len__(self) -> int:
         return len(self.records)
 
-    def read(self, index: int) -> np.ndarray:
+    def read(self, index: int, decoding: Decoding | None = None) -> np.ndarray:
         number, key, offset, _ = self.records.item(index)
         path = self.paths[number]
         # Opened for each record, so that workers share no file position.
@@ -106,7 +107,11 @@ def open_pack(
         for name, array in {"records": records, "names": names, "labels": labels}.items():
             np.save(folder / name, array)
 
-    folder = cached_folder(f"pack-1-{files_digest([*paths, *other_sources])}", build)
+    folder = cached_folder(
+        f"pack-1-{digest(np.array(list(map(path_digest, paths))))}",
+        build,
+        files_digest([*paths, *other_sources]),
+    )
     return LabelledImages(
         PackedImages(paths, mapped_array(folder / "records.npy"), read_image),
         mapped_array(folder / "labels.npy"),

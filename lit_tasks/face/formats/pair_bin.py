@@ -10,8 +10,8 @@ import numpy as np
 
 from lit_tasks.core.data.index import Images
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.io.decoding import Decoding, decode_image
 from lit_tasks.core.io.files import atomic_write
-from lit_tasks.core.io.images import decode_image
 from lit_tasks.core.io.pickles import read_pickle
 from lit_tasks.face.protocols import Pairs
 from lit_tasks.face.samples import PairSet
@@ -29,9 +29,9 @@ class EncodedImages(Images):
     def __len__(self) -> int:
         return len(self.places)
 
-    def read(self, index: int) -> np.ndarray:
+    def read(self, index: int, decoding: Decoding | None = None) -> np.ndarray:
         encoded = self.data[self.bounds[index] : self.bounds[index + 1]]
-        return decode_image(encoded, f"{self.name_of(index)},")
+        return decode_image(encoded, f"{self.name_of(index)},", decoding)
 
     def name_of(self, index: int) -> str:
         return f"{self.path}, image {self.places[index]}"

@@ -16,9 +16,9 @@ import numpy as np
 
 from lit_tasks.core.data.index import LabelledImages
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.io.decoding import decode_image
 from lit_tasks.core.io.files import atomic_write, read_json
 from lit_tasks.core.io.folders import files_in
-from lit_tasks.core.io.images import decode_image
 from lit_tasks.core.io.progress import tracked
 from lit_tasks.face.formats import packs
 from lit_tasks.face.formats.numbers import read_numbers

@@ -28,3 +28,8 @@ def distance_rows(first: Tensor, second: Tensor, kind: Distance) -> Iterator[Ten
                     torch.add(own.square().sum(1, keepdim=True), squares[n], out=part)
                     total += part.addmm_(own, second[:, n].T, alpha=-2).clamp_(min=0).sqrt_()
         yield total.div_(parts)
+
+
+def similarities(first: Tensor, second: Tensor, kind: Distance) -> Tensor:
+    """``[N, M]`` distances, negated so that the nearest is the highest."""
+    return torch.cat(list(distance_rows(first, second, kind))).neg_()

@@ -3,28 +3,46 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.io.files import read_json
 from lit_tasks.core.io.folders import files_in
 from lit_tasks.gait.formats.pickles import open_pickles
 from lit_tasks.gait.formats.silhouettes import Conversion, read_silhouettes
-from lit_tasks.gait.formats.store import is_store, open_store
+from lit_tasks.gait.formats.store import is_store, open_store, store_header
 from lit_tasks.gait.formats.tree import Sequences, has_frames, sequence_folders
 
 log = logging.getLogger(__name__)
 
 
+FRAME_SIZE = 64
+
+
+def settings_of(root: Path) -> dict[str, Any]:
+    """The ``frame_size`` and ``remove_specks`` that a store records, or that suit other data."""
+    if not is_store(root):
+        return {"frame_size": FRAME_SIZE, "remove_specks": True}
+    header = store_header(root)
+    return {"frame_size": header["size"], "remove_specks": header["remove_specks"]}
+
+
 def open_sequences(
-    root: Path, size: int, modality: int | None = None, remove_specks: bool = False
+    root: Path,
+    size: int,
+    modality: int | None = None,
+    remove_specks: bool = False,
+    clean_pickles: bool = False,
 ) -> Sequences:
     """A prepared store, a tree of pickles, or raw silhouettes."""
     if not root.is_dir():
         raise InputError(f"There is no folder {root}. Check the path.")
     if is_store(root):
-        return open_store(root, size, remove_specks)
+        if (side := store_header(root)["size"]) != size:
+            raise InputError(f"{root} has frames {side} rows high. Set data.frame_size to {side}.")
+        return open_store(root)
     first = next(filter(has_frames, sequence_folders(root)), None)
-    if first and files_in(first, "*.pkl") and not remove_specks:
+    if first and files_in(first, "*.pkl") and not clean_pickles:
         return open_pickles(root, size, modality)
     return read_silhouettes(root, Conversion(size, True, modality, remove_specks))
 

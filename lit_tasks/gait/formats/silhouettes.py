@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.io.cache import cache_root, digest, node_lock
+from lit_tasks.core.io.cache import cache_root, digest, node_lock, path_digest
+from lit_tasks.core.io.decoding import decode_pixels, image_bytes
 from lit_tasks.core.io.folders import image_names, own_images
-from lit_tasks.core.io.images import read_image
 from lit_tasks.core.io.progress import tracked
 from lit_tasks.gait.formats.pickles import pickle_in, read_frames
-from lit_tasks.gait.formats.store import StoredSequences, open_store, write_store
+from lit_tasks.gait.formats.store import StoredSequences, update_store
 from lit_tasks.gait.formats.tree import check_length, sequence_folders
-from lit_tasks.gait.preprocessing import align_silhouette, centred, without_specks
+from lit_tasks.gait.preprocessing import align_silhouette, as_mask, centred, without_specks
 
 # The version rises whenever the alignment changes.
-CACHE_NAME = "silhouettes-3"
+CACHE_NAME = "silhouettes-4"
 NEARLY_WHITE = 240
 
 
@@ -39,15 +39,29 @@ class Conversion:
             )
         return folders, [self._stamp(folder) for folder in tracked(folders, "Listing")]
 
-    def frames_of(self, folder: Path) -> np.ndarray:
-        frames, on_white = [], True
+    def frames_of(self, folder: Path) -> tuple[np.ndarray, list[str]]:
+        """The frames that have a figure, and the faults of the files that were left out."""
+        frames, faults, photos, on_white = [], [], 0, 0
         for path in self._files(folder):
-            for mask in _read_masks(path):
-                on_white = on_white and mask[[0, 0, -1, -1], [0, -1, 0, -1]].min() > NEARLY_WHITE
-                frames.append(self._square(mask, path))
-        if frames and on_white:
+            try:
+                pictures = _read_pictures(path)
+            except InputError as error:
+                faults.append(str(error))
+                continue
+            for picture in pictures:
+                mask = picture if path.suffix.lower() == ".pkl" else as_mask(picture)
+                corners = (picture if mask is None else mask)[[0, 0, -1, -1], [0, -1, 0, -1]]
+                on_white += corners.min() > NEARLY_WHITE
+                photos += mask is None
+                frames.append(None if mask is None else self._square(mask, path))
+        if frames and on_white == len(frames):
             raise InputError(f"{folder} has a white background. Make the figures white on black.")
-        return np.array([frame for frame in frames if frame is not None], np.uint8)
+        if 2 * photos > len(frames):
+            raise InputError(
+                f"{folder} holds photos, not silhouettes. Segment the walker first, and give each "
+                "frame as a white figure on black."
+            )
+        return np.array([frame for frame in frames if frame is not None], np.uint8), faults
 
     def _square(self, frame: np.ndarray, path: Path) -> np.ndarray | None:
         frame = without_specks(frame) if self.remove_specks else frame
@@ -84,23 +98,17 @@ class Conversion:
         return digest(np.array([ascii(marks)], np.bytes_))
 
 
-def _read_masks(path: Path) -> np.ndarray:
-    """The frames ``[T, H, W]`` of a pickle or an image, with the figure 255."""
+def _read_pictures(path: Path) -> np.ndarray:
+    """The frames ``[T, H, W]`` of a pickle or an image. Of a cut-out, its outline counts."""
     if path.suffix.lower() == ".pkl":
         return read_frames(path)
-    frame = read_image(path, grey=True)[None, ..., 0]
-    # Segmenters write a figure as 1, or in any one colour.
-    top = frame.max()
-    if 0 < top < 255 and not (frame % top).any():
-        return frame // top * np.uint8(255)
-    return frame
+    pixels, alpha = decode_pixels(image_bytes(path), path, grey=True)
+    return (pixels if alpha is None else alpha)[None, ..., 0]
 
 
 def read_silhouettes(root: Path, conversion: Conversion) -> StoredSequences:
-    """Align ``root`` into the cache, unless that has these very files already."""
-    size = conversion.size
-    folders, stamps = conversion.survey(root)
-    name = f"{CACHE_NAME}-{size}-{digest(np.array(stamps))}"
+    """Align into the cache those sequences of ``root`` that it does not have as they now are."""
+    size, folders_and_stamps = conversion.size, conversion.survey(root)
+    name = f"{CACHE_NAME}-{size}-{conversion.remove_specks:d}-{path_digest(root)}"
     with node_lock(name):
-        write_store(cache_root() / name, size, folders, stamps, conversion.frames_of)
-    return open_store(cache_root() / name, size)
+        return update_store(cache_root() / name, size, *folders_and_stamps, conversion.frames_of)

@@ -1,5 +1,6 @@
 """The boxes to predict poses in: a COCO annotation file's, or a detector's results."""
 
+import itertools
 import logging
 import math
 from collections import Counter, defaultdict
@@ -55,6 +56,7 @@ class BoxFile:
             for box in (posed := _posed(boxes, categories)):
                 key = box["image_id"] if "image_id" in box else box["file_name"]
                 photo = self._by_id.get(key) or self._add_photo(key, box.get("file_name"))
+                photo.image_id = box.get("image_id")
                 left, top, width, height = map(float, _box_of(box))
                 if not math.isfinite(left + top + width + height):
                     raise ValueError(f"a box of image {key} is not finite")
@@ -145,3 +147,14 @@ def _box_of(annotation: dict[str, Any]) -> Any:
         return annotation["bbox"]
     points = np.array(annotation["keypoints"], float).reshape(-1, 3)
     return hulls(points[:, :2], points[:, 2] > 0)
+
+
+def image_ids(photos: PathList) -> list[int]:
+    """COCO's ids: the number that a file is named by, or else the next one that is free."""
+    stems = [PurePosixPath(photos.name(row)).stem for row in range(len(photos))]
+    first_with = {
+        int(stem): row for row, stem in reversed(list(enumerate(stems))) if stem.isdecimal()
+    }
+    id_of = {row: number for number, row in first_with.items()}
+    free = itertools.count(max(first_with, default=0) + 1)
+    return [id_of[row] if row in id_of else next(free) for row in range(len(photos))]

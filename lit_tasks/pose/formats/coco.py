@@ -23,8 +23,7 @@ def parse_coco(document: dict[str, Any], path: Path, folders: Sequence[Path]) ->
         )
     skeleton = categories[0] if categories else {"keypoints": []}
     names = [str(name) for name in skeleton["keypoints"]]
-    ends = range(1, len(names) + 1)
-    edges = [(a - 1, b - 1) for a, b in skeleton.get("skeleton") or () if a in ends and b in ends]
+    edges = _edges(skeleton.get("skeleton") or [], names, path)
     image_ids, category_ids = (
         [item["id"] for item in items] for items in (document["images"], categories)
     )
@@ -40,9 +39,27 @@ def parse_coco(document: dict[str, Any], path: Path, folders: Sequence[Path]) ->
     poses = _poses(annotations, len(names), image_ids, category_ids, path)
     sizes = np.array([[i.get("height") or 0, i.get("width") or 0] for i in document["images"]], int)
     files = [image["file_name"] for image in document["images"]]
-    sample = poses.boxes.images[0] if len(poses.boxes) else 0
+    sample = poses.boxes.images[:20].tolist() or [0]
     photos = locate_photos(files, sizes, sample, folders, folders[-1])
     return Annotations(path, names, edges, photos, poses, image_ids, category_ids)
+
+
+def _edges(skeleton: list[Any], names: list[str], path: Path) -> list[tuple[int, int]]:
+    """Pairs of numbers from 1, or from 0 if one is 0, or of names."""
+    try:
+        ends = [
+            names.index(end) + 1 if end in names and not end.isdecimal() else float(end)
+            for edge in skeleton
+            for end in edge
+        ]
+        edges = np.reshape(ends, (len(skeleton), 2)) - (0 not in ends)
+        if not np.isin(edges, range(len(names))).all():
+            raise ValueError("no such keypoint")
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{path}: the skeleton must be pairs of keypoint numbers, 1 to {len(names)}. Mend it."
+        ) from error
+    return [(a, b) for a, b in edges.astype(int).tolist()]
 
 
 def _poses(

@@ -47,7 +47,9 @@ def parse_mpii(people: list[dict[str, Any]], path: Path, folders: Sequence[Path]
     boxes = Boxes(images, np.zeros_like(images), xywh, np.ones_like(scales))
     areas = AREA_PER_BOX * sides[:, 0] ** 2
     poses = Poses(boxes, np.where(visible[..., None], keypoints, 0), visible, areas, head_sizes)
-    photos = locate_photos(files.tolist(), np.zeros((len(files), 2), int), 0, folders, folders[-1])
+    photos = locate_photos(
+        files.tolist(), np.zeros((len(files), 2), int), [0], folders, folders[-1]
+    )
     return Annotations(
         path,
         NAMES,

@@ -1,22 +1,24 @@
 """The photos that labels refer to: where they are, and which way up they were labelled."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from PIL import ExifTags, Image
 
-from lit_tasks.core.data.index import ImageFiles
+from lit_tasks.core.data.index import ImageFiles, tolerated
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.io.files import read_bytes
-from lit_tasks.core.io.images import decode_image, open_header
+from lit_tasks.core.io.decoding import (
+    SIDEWAYS,
+    Decoding,
+    open_header,
+    orientation,
+    read_image,
+)
 from lit_tasks.core.io.paths import PathList
 from lit_tasks.core.io.progress import tracked
 from lit_tasks.pose.preprocessing import Exif
-
-SIDEWAYS = (5, 6, 7, 8)
-TURNED = (2, 3, 4, *SIDEWAYS)
 
 
 @dataclass(frozen=True)
@@ -26,19 +28,27 @@ class Photos(ImageFiles):
     Attributes:
         sizes: ``[N, 2]`` height and width as they were labelled, or 0 until that is known.
         upright: ``[N]``, whether each is turned by its EXIF tag.
+        as_stored: Whether the labels have shown that they take no notice of such tags.
     """
 
     sizes: np.ndarray
     upright: np.ndarray
+    as_stored: bool = False
 
-    def read(self, index: int) -> np.ndarray:
-        path = self.paths[index]
-        return decode_image(read_bytes(path), path, upright=bool(self.upright[index]))
+    def read(self, index: int, decoding: Decoding | None = None) -> np.ndarray:
+        return self.reader(index, decoding)()
 
-    def checked(self, numbers: np.ndarray, exif: Exif, source: Path) -> "Photos":
+    def reader(self, index: int, decoding: Decoding | None) -> Callable[[], np.ndarray]:
+        """What reads one photo, and is small enough for a worker to send."""
+        return partial(read_image, self.paths[index], decoding, bool(self.upright[index]))
+
+    def checked(
+        self, numbers: np.ndarray, exif: Exif, source: Path, missing_ok: bool = False
+    ) -> "Photos":
         """Read the headers of some, and settle which way up ``source`` labelled them."""
         numbers = np.unique(numbers)
-        if missing := [path for n in numbers if not (path := self.paths[n]).is_file()]:
+        missing = [path for n in numbers if not (path := self.paths[n]).is_file()]
+        if len(missing) > missing_ok * tolerated(len(numbers)):
             raise InputError(
                 f"{source} names missing images: {some_of(missing, 3)}. Check data.images."
             )
@@ -53,7 +63,7 @@ class Photos(ImageFiles):
             # Sizes tell only for a sideways photo. The others follow those, if those agree.
             told = fits_stored != fits_turned
             unclear, ways = (
-                np.isin(tags, TURNED) & fits_stored & fits_turned,
+                (tags != 1) & fits_stored & fits_turned,
                 set(fits_turned[told]),
             )
             if unclear.any() and len(ways) != 1:
@@ -72,24 +82,35 @@ class Photos(ImageFiles):
                 f"{source} labels it at {tuple(self.sizes[n].tolist())}, so the labels would be "
                 "misplaced. Restore the image that was labelled, with its size and EXIF rotation."
             )
-        return replace(self, sizes=sizes, upright=all_upright)
+        return replace(
+            self, sizes=sizes, upright=all_upright, as_stored=bool((~upright & (tags != 1)).any())
+        )
 
     def _header(self, number: int) -> tuple[int, ...]:
-        """The stored height and width, and the EXIF orientation."""
         try:
-            with open_header(self.paths[number], self.paths[number]) as image:
-                # The base method, since a PNG's own decodes the whole image to look for a late tag.
-                tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-                return image.height, image.width, tag if tag in TURNED else 1
+            return read_header(self.paths[number])
         except InputError:
             # It is named and counted when it is read, like any other damaged image.
             return *self.sizes[number], 1
 
 
+def read_header(path: Path) -> tuple[int, int, int]:
+    """The stored height and width, and the EXIF orientation."""
+    with open_header(path, path) as image:
+        tag = orientation(image)
+        # Pillow gives a TIFF's size as it is once turned.
+        turned = image.format == "TIFF" and tag in SIDEWAYS
+        return (image.width, image.height, tag) if turned else (image.height, image.width, tag)
+
+
 def locate_photos(
-    names: Sequence[str], sizes: np.ndarray, sample: int, folders: Sequence[Path], fallback: Path
+    names: Sequence[str],
+    sizes: np.ndarray,
+    sample: Sequence[int],
+    folders: Sequence[Path],
+    fallback: Path,
 ) -> Photos:
-    """The photos in the first of ``folders`` that has ``names[sample]``, or else its last part.
+    """The photos in the first of ``folders`` that has one of ``sample``, or else its last part.
 
     Labelling tools often export the paths of their own machine.
     """
@@ -97,7 +118,7 @@ def locate_photos(
     paths = PathList(fallback, names)
     bare = [PurePosixPath(name).name for name in names]
     for tried in (names, bare) if len(set(bare)) == len(set(names)) else (names,):
-        if folder := next((f for f in folders if (f / tried[sample]).is_file()), None):
+        if folder := next((f for n in sample for f in folders if (f / tried[n]).is_file()), None):
             paths = PathList(folder, tried)
             break
     return Photos(paths, sizes, np.ones(len(names), bool))
