@@ -1,6 +1,9 @@
 """Known people's embeddings, and whom a probe shows."""
 
+import math
+import statistics
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,14 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_tasks.core.data.index import evenly_spread
-from lit_tasks.core.errors import InputError, check_fractions
-from lit_tasks.core.open_set import Impostors, between_people, summarize, threshold_for
+from lit_tasks.core.errors import InputError
+from lit_tasks.core.open_set import Impostors, between_people, few_of_each, summarize, threshold_for
 
 UNKNOWN = "unknown"
 DEFAULT_STRANGER_RATE = 0.01
 # Their similarities take 16 MB.
 SAMPLES_COMPARED = 2048
+MIN_OWN_SCORES = 100
+# A gallery of this many people counts as much as validation.
+EQUAL_SAY = 20
+# By the gallery's own scores, no more than this many times the rate may be named.
+OWN_LEEWAY = 3
 Similarity = Callable[[Tensor, Tensor], Tensor]
 """From the embeddings of N and M samples to ``[N, M]``, higher for those more alike."""
 
@@ -57,17 +64,27 @@ class Gallery:
     def threshold(self, stranger_rate: float, validated: Impostors | None) -> float:
         """The similarity above which that share of strangers would be named.
 
-        Validation's impostor scores and the gallery's own each give one, and the stricter holds.
+        Validation's impostor scores and the gallery's own each give one. The more people the
+        gallery has, the more its own counts.
         """
-        check_fractions(stranger_rate=stranger_rate)
-        rows = evenly_spread(len(self.names), SAMPLES_COMPARED)
+        if not 0 < stranger_rate < 1:
+            raise InputError(f"stranger_rate is {stranger_rate}. Give a share such as 0.01.")
+        rows = few_of_each(self._people.cpu().numpy(), SAMPLES_COMPARED)
         some = self.embeddings[rows]
         own = summarize(between_people(self.similarity(some, some), self._people[rows]))
-        found = [threshold_for(stranger_rate, len(self.names), one) for one in (validated, own)]
-        if found == [None, None]:
+        ask = partial(threshold_for, comparisons=len(self.names))
+        plenty = own if own and own["ranks"][-1] >= MIN_OWN_SCORES else None
+        sources = (validated, EQUAL_SAY), (plenty, self.size)
+        found = [
+            (t, say) for one, say in sources if (t := ask(stranger_rate, impostors=one)) is not None
+        ]
+        if not found:
             raise InputError(
                 f"Neither the checkpoint's validation nor the gallery has enough people to tell "
                 f"how {stranger_rate:.2%} of strangers would score. Add people to the gallery, "
                 "raise --stranger_rate, or give --threshold."
             )
-        return max(threshold for threshold in found if threshold is not None)
+        least = ask(1 - (1 - stranger_rate) ** OWN_LEEWAY, impostors=own)
+        return max(
+            statistics.fmean(*zip(*found, strict=True)), -math.inf if least is None else least
+        )

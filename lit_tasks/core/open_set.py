@@ -4,16 +4,19 @@ A similarity is higher for samples that are more alike. An impostor score is the
 people's samples.
 """
 
+from statistics import NormalDist
 from typing import TypedDict
 
 import numpy as np
 from torch import Tensor
 
+from lit_tasks.core.data.index import evenly_spread
 from lit_tasks.core.metrics import CollectingMetric
 
-KEPT_SCORES = 128
-MIN_SCORES, MAX_EXTRAPOLATION = 100, 100
-TRUSTED_RANK = 30
+KEPT_SCORES, SAMPLES_PER_PERSON = 128, 12
+# Fewer scores than these say nothing of a tail, and none say how it goes on for ever.
+MIN_SCORES, MAX_EXTRAPOLATION = 20, 100
+TRUSTED_RANK, TAIL_SCORES = 5, 100
 
 
 class Impostors(TypedDict):
@@ -31,6 +34,15 @@ class OpenSetMetric(CollectingMetric):
     """
 
     impostors: Impostors | None = None
+
+
+def few_of_each(people: np.ndarray, most: int) -> np.ndarray:
+    """Up to ``most`` rows, among which no much-photographed person outweighs the rest."""
+    groups = np.split(
+        order := people.argsort(kind="stable"), np.flatnonzero(np.diff(people[order])) + 1
+    )
+    rows = np.concatenate([own[evenly_spread(len(own), SAMPLES_PER_PERSON)] for own in groups])
+    return rows[evenly_spread(len(rows), most)]
 
 
 def between_people(similarities: Tensor, people: Tensor) -> Tensor:
@@ -54,10 +66,11 @@ def threshold_for(rate: float, comparisons: int, impostors: Impostors | None) ->
     rank = ranks[-1] * (1 - (1 - rate) ** (1 / comparisons))
     if ranks[-1] < MIN_SCORES or rank < 1 / MAX_EXTRAPOLATION:
         return None
-    anchor = min(TRUSTED_RANK, ranks[-1] // 10)
-    if rank >= anchor:
+    if rank >= TRUSTED_RANK:
         return float(np.interp(np.log(rank), np.log(ranks), scores))
-    # The few highest scores are noisy, and there may be none as rare as the rate. Beyond the
-    # anchor, scores are taken to fall off exponentially, by their mean excess over it.
-    top = np.interp(np.arange(1, anchor + 1), ranks, scores)
-    return float(top[-1] + (top[:-1] - top[-1]).mean() * np.log(anchor / rank))
+    # The very highest scores are noisy, and none may be as rare as the rate. There the tail is
+    # taken to be a normal distribution's.
+    tail, quantile = ranks <= np.clip(ranks[-1] // 10, 10, TAIL_SCORES), NormalDist().inv_cdf
+    deviations = [-quantile((one - 0.5) / ranks[-1]) for one in ranks[tail]]
+    line = np.polyfit(deviations, scores[tail], 1, w=ranks[tail] ** 0.25)
+    return float(np.polyval(line, -quantile(rank / ranks[-1])))

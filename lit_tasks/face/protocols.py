@@ -8,9 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lit_tasks.core.data.index import evenly_spread
 from lit_tasks.core.gallery import SAMPLES_COMPARED
-from lit_tasks.core.open_set import between_people
+from lit_tasks.core.open_set import between_people, few_of_each
 
 FOLDS = 10
 ACCURACY_THRESHOLDS = np.arange(0, 4, 0.01)
@@ -68,7 +67,7 @@ class Pairs:
         if self.people is not None:
             # Any two people then make a pair, and those are far more than a list has.
             embedded = np.flatnonzero(norms >= 0)
-            some = embedded[evenly_spread(len(embedded), SAMPLES_COMPARED)]
+            some = embedded[few_of_each(self.people[embedded], SAMPLES_COMPARED)]
             unit = F.normalize(embeddings[some])
             strangers = between_people(unit @ unit.T, torch.from_numpy(self.people[some]))
         return Verdict(scores, _curve(*_roc_corners(cosines, same), same), strangers.float())
