@@ -53,7 +53,7 @@ def accuracy_of(output, root, checkpoint):
     people = np.unique([row["path"].split("/")[0] for row in table(output)], return_inverse=True)[1]
     embeddings = torch.from_numpy(np.load(output / "embeddings.npy"))
     pairs = Pairs(draw_pairs(people), len(people))
-    return pairs.judge(embeddings, torch.ones(len(people))).scores["accuracy"]
+    return pairs.evaluate(embeddings, torch.ones(len(people))).scores["accuracy"]
 
 
 def rank1_of(output, root, checkpoint):

@@ -16,6 +16,8 @@ from torch import nn
 from lit_tasks.classification import demo as classification_demo
 from lit_tasks.cli import main
 from lit_tasks.core import TaskDataModule
+from lit_tasks.core.io.decoding import read_image
+from lit_tasks.core.io.images import write_image
 from lit_tasks.face import demo as face_demo
 from lit_tasks.gait import demo as gait_demo
 from lit_tasks.pose import demo as pose_demo
@@ -216,3 +218,9 @@ class ScoredSamples:
     def names(self, root):
         names = map(self.samples.name_of, range(len(self.samples)))
         return [name.removeprefix(f"{root}/") for name in names]
+
+
+def repaint(root):
+    """The same names with other pixels."""
+    for path in (*root.rglob("*.png"), *root.rglob("*.jpg")):
+        write_image(path, read_image(path)[:, ::-1])

@@ -1,6 +1,8 @@
 import json
+import shutil
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -147,6 +149,22 @@ def test_a_users_metric_is_scored_with_an_idle_rank(new_run):
     alone = run.metrics
     finish(run.start("--trainer.devices=2", subcommand="test"))
     assert run.metrics["test/auroc"] == alone["val/auroc"]
+
+
+def test_a_rank_is_idle_for_one_pair_set_and_busy_for_another(new_run, tiny):
+    root = shutil.copytree(tiny["face"], Path("data"))
+    pairs = (root / "pairs.txt").read_text().splitlines(True)
+    (root / "few.txt").write_text("".join(pairs[:4]))
+    run = new_run(
+        "face",
+        "--data.root=data",
+        "--data.val_pairs=[few.txt,pairs.txt]",
+        "--data.eval_batch_size=8",
+    ).fit()
+    alone = run.metrics
+    (run.folder / "metrics.json").unlink()
+    finish(run.start("--trainer.devices=2", subcommand="validate"))
+    assert run.metrics == alone
 
 
 WATCH_THE_EXIT = """

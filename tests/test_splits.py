@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import os
 import shutil
 from pathlib import Path
 
@@ -13,13 +14,11 @@ import torch
 from lit_tasks.classification import ClassificationDataModule, ImageClassification
 from lit_tasks.cli import main
 from lit_tasks.core import Checkpoints, InputError, inspect_data
-from lit_tasks.core.io.decoding import read_image
-from lit_tasks.core.io.images import write_image
 from lit_tasks.face import FaceDataModule, PairVerification
 from lit_tasks.pose import PoseDataModule
 from tests.released import inputs
 from tests.released.test_runs import released_run
-from tests.support import TASKS, ScoredSamples, refusal, stock_trainer
+from tests.support import TASKS, ScoredSamples, refusal, repaint, stock_trainer
 from tests.test_batch_contract import small_module
 from tests.test_stock_lightning import plain_loader
 
@@ -46,13 +45,7 @@ def grow(task, root):
     elif task == "classification":
         shutil.copy(root / "disc/0.png", root / "disc/00.png")
     else:
-        shutil.copytree(min(root.iterdir()), root / ("999" if task == "gait" else "z"))
-
-
-def repaint(root):
-    """The same names with other pixels."""
-    for path in (*root.rglob("*.png"), *root.rglob("*.jpg")):
-        write_image(path, read_image(path)[:, ::-1])
+        repaint(shutil.copytree(min(root.iterdir()), root / ("999" if task == "gait" else "z")))
 
 
 def on_own_draw(task, new_run, name="run"):
@@ -129,6 +122,52 @@ def test_the_training_files_alone_are_not_scored(new_run, tiny, capsys):
     assert "trained on whole" in refusal(command, capsys)
 
 
+@pytest.mark.parametrize("duplicate", [shutil.copy, os.symlink])
+def test_copies_of_training_files_are_not_scored_under_any_name(duplicate, new_run, tiny, capsys):
+    run = new_run("classification").fit()
+    root = shutil.copytree(
+        tiny["classification"], Path("new"), ignore=shutil.ignore_patterns("val")
+    )
+    for path in root.glob("train/*/*"):
+        (folder := root / "val" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        duplicate(path.resolve(), folder / f"copy of {path.name}")
+    for command in (
+        run.command("--data.root=new/val", subcommand="validate"),
+        new_run("classification", name="again").command("--data.root=new"),
+    ):
+        assert "copies of training files" in refusal(command, capsys)
+
+
+def test_scores_by_other_labels_leave_the_runs_own(new_run, tiny):
+    root = shutil.copytree(tiny["pose"], Path("data"))
+    run = new_run("pose", "--data.root=data").fit()
+    fitted, labels = run.metrics, json.loads((root / "annotations/val.json").read_text())
+    labels["annotations"][0]["keypoints"][0] += 9
+    (root / "annotations/val.json").write_text(json.dumps(labels))
+    main(run.command(subcommand="validate"))
+    assert run.metrics == fitted
+    assert run.other_scores["val/pixel_error"] != fitted["val/pixel_error"]
+
+
+@pytest.mark.parametrize(
+    "change", ["--data.val_subjects=4", "--data.frame_size=64", "--data.remove_specks=false"]
+)
+def test_no_gait_setting_brings_training_subjects_into_validation(change, new_run, monkeypatch):
+    scored, run = ScoredSamples(monkeypatch), new_run("gait").fit()
+    held_out = scored.names(run.root)
+    new_run("gait", name="tuned").fit(f"--fine_tune.weights={run.path()}", change)
+    assert scored.names(run.root) == held_out
+
+
+def test_fine_tuning_a_released_run_keeps_its_hold_out(monkeypatch):
+    released_run("classification")
+    scored, args = ScoredSamples(monkeypatch), ["--config=run/config.yaml", "--data.root=data"]
+    main(["validate", *args])
+    held_out, weights = scored.names("data"), "--fine_tune.weights=run/checkpoints/last.ckpt"
+    main(["fit", *args, weights, "--trainer.default_root_dir=tuned", "--trainer.max_time=null"])
+    assert scored.names("data") == held_out
+
+
 def test_a_released_run_does_not_guess_its_hold_out_in_changed_data(capsys):
     args = released_run("classification")
     checkpoint = torch.load("run/checkpoints/last.ckpt")
@@ -175,6 +214,23 @@ def test_a_listed_file_that_was_damaged_may_be_removed(new_run, tiny):
     run = new_run("classification", "--data.root=data").fit()
     (root / "disc/0.png").unlink()
     assert run.fit("--trainer.max_steps=6").metrics["step"] == 6
+
+
+def test_a_damaged_file_of_a_pair_list_may_be_removed(new_run, tiny):
+    root = shutil.copytree(tiny["face"], Path("data"))
+    run = new_run("face", "--data.root=data").fit()
+    min(root.glob("val/*/*")).unlink()
+    assert run.fit("--trainer.max_steps=6").metrics["step"] == 6
+
+
+def test_a_removed_file_does_not_hide_a_new_label(new_run, tiny, capsys):
+    root = undivided("classification", tiny)
+    rows = [f"{p.relative_to(root)},{p.parent.name}\n" for p in sorted(root.glob("*/*"))]
+    (root / "labels.csv").write_text("".join(rows))
+    run = new_run("classification", "--data.root=data").fit()
+    rows[1] = rows[1].split(",")[0] + ",square\n"
+    (root / "labels.csv").write_text("".join(rows[1:]))
+    assert "other files or labels" in refusal(run.command("--trainer.max_steps=6"), capsys)
 
 
 def test_the_people_of_a_pair_list_stay_out_of_training():

@@ -20,12 +20,14 @@ from torchvision.transforms import v2
 
 from lit_tasks import inference
 from lit_tasks.classification import ClassScores, ConvNet, ImageClassification
+from lit_tasks.classification.nets.timm_net import TimmNet
 from lit_tasks.cli import main
 from lit_tasks.core import InputError, RandomAffine, RandomErase, RandomLighting, RandomShift
 from lit_tasks.face import FaceRecognition
 from lit_tasks.gait import GaitRecognition, batch_all_triplet
 from lit_tasks.pose import PoseDataModule, PoseEstimation
-from tests.support import HEADLINES, REPO, TASKS, assert_identical, stock_trainer
+from lit_tasks.runs.parser import ShortHelpParser
+from tests.support import HEADLINES, REPO, TASKS, assert_identical, refusal, stock_trainer
 from tests.test_batch_contract import plain_data, small_module
 from tests.test_reuse import on_own_backbone, small_data
 
@@ -187,9 +189,30 @@ def test_a_plateau_is_judged_once_for_each_validation(task, new_run):
     args = [f"--model.schedule={json.dumps(schedule)}", "--model.lr=0.008"]
     args += ["--trainer.val_check_interval=3", "--trainer.max_steps=12"]
     run = new_run(task, *args).fit('--trainer.max_time={"microseconds": 1}').fit()
-    # The pause validates too, and the first of the five scores only sets the mark.
-    assert run.checkpoint()["optimizer_states"][0]["param_groups"][0]["lr"] == 0.0005
+    # The first of four scores only sets the mark, and the validation at the pause does not count.
+    assert run.checkpoint()["optimizer_states"][0]["param_groups"][0]["lr"] == 0.001
     assert inference.load(run.path()).task == task
+
+
+def test_one_cycle_keeps_the_layers_own_rates():
+    def last_rates(**more):
+        module = ImageClassification(
+            TimmNet("test_vit", options={"img_size": 32}), 4, layer_decay=0.5, **more
+        )
+        trainer = stock_trainer(max_steps=2)
+        trainer.fit(module, plain_loader("classification"))
+        return np.array([group["lr"] for group in trainer.optimizers[0].param_groups])
+
+    usual = last_rates(schedule=lambda optimizer: lr_scheduler.ConstantLR(optimizer, 1))
+    cycled = last_rates(schedule=partial(lr_scheduler.OneCycleLR, max_lr=0.01, total_steps=20))
+    assert usual.min() < usual.max() / 2
+    assert cycled / cycled.max() == pytest.approx(usual / usual.max())
+
+
+def test_a_one_cycle_run_cannot_be_made_longer(new_run, capsys):
+    cycle = {"class_path": "torch.optim.lr_scheduler.OneCycleLR", "init_args": {"max_lr": 0.01}}
+    run = new_run("face", f"--model.schedule={json.dumps(cycle)}").fit()
+    assert "OneCycleLR" in refusal(run.command("--trainer.max_steps=8"), capsys)
 
 
 @every_task
@@ -331,6 +354,19 @@ def test_a_subclass_that_was_called_by_position_loads(cls):
     assert_identical(loaded.state_dict(), module.state_dict())
 
 
+class WithItsOwnNet(ImageClassification):
+    def __init__(self, *args, **kwargs):
+        super().__init__(ConvNet(widths=[8], depths=[1]), *args, **kwargs)
+
+
+def test_a_subclass_that_supplies_an_argument_itself_loads():
+    module, trainer = WithItsOwnNet(4, lr=0.02), stock_trainer(max_epochs=1)
+    trainer.fit(module, plain_loader("classification"))
+    loaded = WithItsOwnNet.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
+    assert (loaded.num_classes, loaded.lr) == (4, 0.02)
+    assert_identical(loaded.state_dict(), module.state_dict())
+
+
 @pytest.mark.parametrize("weights", [{"square": 3}, [1, 1, 1, 3, 1, 1, 1, 1]])
 def test_classes_are_weighted_from_a_config(weights, tiny):
     cli = stock_cli("classification", tiny["classification"], class_weights=weights)
@@ -384,6 +420,8 @@ def test_pose_takes_any_augmentation_that_leaves_pixels_in_place(augmentation, t
         Jiggle(),
         RandomShift(1),
         RandomAffine(5),
+        v2.RandomRotation(2),
+        v2.RandomAffine(0, scale=(0.97, 1.03)),
         v2.RandomHorizontalFlip(),
         v2.RandAugment(),
         v2.Pad(1),
@@ -406,6 +444,18 @@ def test_the_help_is_short_and_explains_the_keys(task, capsys, monkeypatch):
         text = capsys.readouterr().out
         assert len(text.splitlines()) <= 150
         assert {"model": "--model.lr", "data": "--data.root"}[key] in text
+
+
+def test_a_stock_cli_gets_the_short_help_from_the_parser(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    with pytest.raises(SystemExit):
+        LightningCLI(
+            parser_class=ShortHelpParser,
+            args=["fit", "--model.help=lit_tasks.face.FaceRecognition"],
+        )
+    text = capsys.readouterr().out
+    assert len(text.splitlines()) <= 150
+    assert "--model.lr" in text
 
 
 def test_class_scores_start_again_after_a_reset():

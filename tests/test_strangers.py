@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from lit_tasks import inference
 from lit_tasks.core import InputError
 from lit_tasks.core.gallery import Gallery
-from lit_tasks.core.open_set import between_people, summarize
+from lit_tasks.core.open_set import impostor_scores, summarize
 from tests.answers import table
 
 
@@ -28,7 +28,7 @@ def samples_of(people, each):
 @pytest.mark.parametrize("rate", [0.01, 0.1])
 def test_the_share_of_strangers_named_is_near_the_rate_for_any_gallery(people, each, rate):
     validated = samples_of(100, 4)
-    scores = between_people(cosines(validated, validated), torch.arange(100).repeat_interleave(4))
+    scores = impostor_scores(cosines(validated, validated), torch.arange(100).repeat_interleave(4))
     names, named = [f"{n // each}/{n}.png" for n in range(people * each)], []
     for _ in range(20):
         gallery = Gallery(names, samples_of(people, each), cosines)

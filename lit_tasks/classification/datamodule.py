@@ -26,7 +26,6 @@ from lit_tasks.classification.samples import ClassSamples, ResidentSamples
 from lit_tasks.classification.sampling import BalancedSampler
 from lit_tasks.classification.transforms import mix
 from lit_tasks.core.data.index import Images, LabelledImages, check_some_are_left, listed_twice
-from lit_tasks.core.data.provenance import keys_of_files
 from lit_tasks.core.data.samplers import TrainSampler
 from lit_tasks.core.data.samples import ImageBatch
 from lit_tasks.core.datamodule import NO_DATA, TaskDataModule, derived
@@ -118,10 +117,12 @@ class ClassificationDataModule(TaskDataModule):
 
     @derived
     def names(self) -> list[str]:  # type: ignore[override]
-        if self._purpose == "score" and self._trained_on.names:
-            return self._trained_on.names
+        if self._keeper.purpose == "score" and self._keeper.trained_on.names:
+            return self._keeper.trained_on.names
         source = self._sources.get("train") or next(iter(self._sources.values()))
-        if len(source.names) < 2 or ("train" not in self._sources and self._purpose != "score"):
+        if len(source.names) < 2 or (
+            "train" not in self._sources and self._keeper.purpose != "score"
+        ):
             found = (
                 f"one class, {source.names[0]}" if "train" in self._sources else "no train split"
             )
@@ -134,7 +135,7 @@ class ClassificationDataModule(TaskDataModule):
 
     @derived
     def preprocessing(self) -> Preprocessing:  # type: ignore[override]
-        size, channels = self._trained_on.preprocessing.get("size", PHOTO_SIZE), 3
+        size, channels = self._keeper.trained_on.preprocessing.get("size", PHOTO_SIZE), 3
         images = None if self.root == NO_DATA else next(iter(self._sources.values())).images
         if isinstance(images, ArrayImages):
             *size, channels = images.pixels.shape[1:]
@@ -216,18 +217,18 @@ class ClassificationDataModule(TaskDataModule):
         ]
         write_grid(path, displayable(batch[0]), captions=captions)
 
-    def _read_pool(self) -> Images | None:
+    def _training_files(self) -> Images | None:
         return self._sources["train"].images if "train" in self._sources else None
 
     @derived
     def _held_out(self) -> np.ndarray:
         """A mask over the training source."""
         train, has_test = self._sources.get("train"), "test" in self._sources
-        by_test = has_test and (self._keeps_format_1 or self._scores_other_data)
+        by_test = has_test and (self._keeper.keeps_format_1 or self._keeper.scores_other_data)
         if train is None or "val" in self._sources or by_test:
             return np.zeros(len(train.labels) if train else 0, bool)
-        keys = keys_of_files(train.images)
-        return self._hold_out(keys, lambda: held_out(train.labels, self.val_share))
+        keys = train.images.keys
+        return self._keeper.hold_out(keys, lambda: held_out(train.labels, self.val_share))
 
     @derived
     def _also_scored(self) -> np.ndarray:
@@ -235,7 +236,7 @@ class ClassificationDataModule(TaskDataModule):
         train = self._sources["train"].images
         scored = (
             []
-            if self._keeps_format_1
+            if self._keeper.keeps_format_1
             else [s.images for n, s in self._sources.items() if n != "train"]
         )
         twice = listed_twice(train, scored)
@@ -244,7 +245,9 @@ class ClassificationDataModule(TaskDataModule):
 
     @cached_property
     def _sources(self) -> dict[str, LabelledImages]:
-        lists = Lists(self.label_column, self._may_miss_files)
+        lists = Lists(
+            self.label_column, self._keeper.may_miss_files, self._keeper.trained_on.names or ()
+        )
         sources = {} if self.factories["train"] else open_sources(self.folder, lists)
         return sources | {
             n: read_dataset(make, self.folder, n) for n, make in self.factories.items() if make

@@ -19,4 +19,4 @@ def class_weight_list(
         weights = [by_name.get(name, 1.0) for name in names]
     if len(weights) != count or min(weights) <= 0:
         raise InputError(f"class_weights is {weights}. Give {count} numbers above 0.")
-    return list(weights)
+    return list(map(float, weights))

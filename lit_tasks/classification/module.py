@@ -87,7 +87,7 @@ class ImageClassification(TaskModule):
         class_weights: list[float] | dict[str, float] | None = None,
     ) -> None:
         check_fractions(layer_decay=layer_decay)
-        if loss is not None and (label_smoothing or class_weights):
+        if loss is not None and (label_smoothing or class_weights is not None):
             raise InputError(
                 "label_smoothing and class_weights are for the default loss. Set them in yours."
             )
@@ -119,14 +119,20 @@ class ImageClassification(TaskModule):
     def label_layer(self) -> nn.Module:
         return fit_output_layer(self.net, self.num_classes, self.output_layer)
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        if self.class_weights:
+    def _share_with_data(self, purpose: Purpose) -> None:
+        super()._share_with_data(purpose)
+        # Not before, since the data or the checkpoint names the classes.
+        if self.class_weights is not None:
             weights = class_weight_list(self.class_weights, self.names, self.num_classes)
             self._weight = torch.tensor(weights, dtype=torch.float32, device=self.device)
 
     def losses(self, batch: Sequence[Tensor]) -> Losses:
         images, targets = unpack(batch, f"{IMAGES}, labels [B]", 4, (1, 2))
+        if targets.ndim == 2 and targets.shape[1] != self.num_classes:
+            raise InputError(
+                f"The labels are {list(targets.shape)}. "
+                f"Give [B], or shares [B, {self.num_classes}]."
+            )
         logits = self(images)
         check_outputs(logits.shape[1], self.num_classes)
         name = "cross_entropy" if isinstance(self.loss, nn.CrossEntropyLoss | None) else "loss"
@@ -157,8 +163,14 @@ class ImageClassification(TaskModule):
         logits = self.logits(images)
         metric.update(logits, labels, images)
         # Another loss may take only the mixed targets of training.
-        loss = self.loss if isinstance(self.loss, nn.CrossEntropyLoss) else self._cross_entropy
-        return loss(logits, labels)
+        weight, smoothing = self._weight, self.label_smoothing
+        if isinstance(self.loss, nn.CrossEntropyLoss):
+            weight, smoothing = self.loss.weight, self.loss.label_smoothing
+        # Over the samples and not their weights, so that the batch size does not matter.
+        weight = None if weight is None else weight.float()
+        return F.cross_entropy(
+            logits, labels, weight, reduction="none", label_smoothing=smoothing
+        ).mean()
 
     def predict_step(
         self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0

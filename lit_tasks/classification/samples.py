@@ -13,7 +13,7 @@ from lit_tasks.classification.formats.idx import ArrayImages
 from lit_tasks.classification.formats.torch_dataset import is_repeatable
 from lit_tasks.classification.preprocessing import Preprocessing, preprocess, with_channels
 from lit_tasks.classification.transforms import random_resized_crop, through_pillow
-from lit_tasks.core.data.index import Images, LabelledImages, Subset
+from lit_tasks.core.data.index import Images, LabelledImages, Subset, name_keys
 from lit_tasks.core.data.samples import Draw, ImageBatch, Samples, seed_generators
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.images import channels_first
@@ -43,6 +43,10 @@ class ClassSamples(Samples):
     @property
     def files(self) -> Images:
         return Subset(self.source.images, self.rows)
+
+    @property
+    def label_keys(self) -> np.ndarray:
+        return name_keys(self.source.names)[self.labels]
 
     def load(self, index: int, rng: np.random.Generator | None) -> ImageBatch:
         images, settings = self.source.images, self.preprocessing

@@ -3,7 +3,7 @@
 import logging
 import signal
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from lightning import Trainer
@@ -21,12 +21,13 @@ from lit_tasks.core.io.files import atomic_write
 from lit_tasks.core.io.progress import in_parallel
 from lit_tasks.core.module import COUNT_ARGUMENTS, SMALLEST_COUNT, TaskModule
 from lit_tasks.core.nn.distributed import leave_group_at_exit
-from lit_tasks.runs.config import Config, portable
+from lit_tasks.runs.config import Config, with_absolute_paths
 from lit_tasks.runs.hardware import device_type, keep_freed_memory
 from lit_tasks.runs.parser import ShortErrorParser, add_sections
 from lit_tasks.runs.report import Report
 from lit_tasks.runs.resuming import plan_fit
-from lit_tasks.runs.scoring import place_format_1_data, results_folder
+from lit_tasks.runs.same_data import infer_format_1_split
+from lit_tasks.runs.scoring import results_folder
 from lit_tasks.runs.start import decide_start
 from lit_tasks.runs.trainer_settings import trainer_changes
 
@@ -86,14 +87,16 @@ class TaskCLI(LightningCLI):
 
         # The weights come first, then the data, and then the model that is built for its labels.
         settings.data = data = config.build_data()
+        if self.saved and start.purpose != "resume":
+            self.saved = infer_format_1_split(
+                cast(CheckpointFile, start.checkpoint or start.weights), data
+            )
         if self.saved:
             data.follow(Provenance.of(self.saved), start.purpose)
-        if start.checkpoint:
-            settings.fine_tune.weights = None
+        # The callback gets the file as it has been read.
+        settings.fine_tune.weights = None
         if start.checkpoint and not fitting:
-            self.saved = place_format_1_data(start.checkpoint, data)
-            data.follow(Provenance.of(self.saved), "score")
-            plain, testing = portable(config.plain, data), self.subcommand == "test"
+            plain, testing = with_absolute_paths(config.plain, data), self.subcommand == "test"
             self.folder = results_folder(self.folder, start.checkpoint, plain, data, testing)
         count = None
         if not fitting and start.checkpoint and self.saved:
@@ -110,6 +113,7 @@ class TaskCLI(LightningCLI):
             self.model.load_description(self.saved, self.start.purpose)
         elif self.model.preprocessing:
             self.datamodule.follow(Provenance(None, self.model.preprocessing), self.start.purpose)
+        self.config_init[self.subcommand]["fine_tune"].file = self.start.weights
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         arguments = self.config_init[self.subcommand]["trainer"].as_dict()
@@ -124,7 +128,7 @@ class TaskCLI(LightningCLI):
             raise InputError(str(error)) from error
 
     def fit(self, model: TaskModule, datamodule: TaskDataModule, **_: Any) -> None:
-        config, folder = portable(self.parsed.plain, datamodule), self.folder
+        config, folder = with_absolute_paths(self.parsed.plain, datamodule), self.folder
         leader, is_new = self.trainer.is_global_zero, self.start.checkpoint is None
         with ExitStack() as stack:
             if leader:

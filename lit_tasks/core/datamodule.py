@@ -5,11 +5,10 @@ import logging
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -26,19 +25,10 @@ from lit_tasks.core.data.loaders import (
     TrainingBatches,
     loader_arguments,
 )
-from lit_tasks.core.data.provenance import (
-    Changes,
-    Provenance,
-    Purpose,
-    SplitRecord,
-    compare_files,
-    name_keys,
-    packed,
-    record_files,
-    unpacked,
-)
+from lit_tasks.core.data.provenance import Provenance, Purpose, SplitRecord
 from lit_tasks.core.data.samplers import EvalSampler, TrainSampler
 from lit_tasks.core.data.samples import Samples, seed_generators, with_pixels
+from lit_tasks.core.data.split_keeper import SplitKeeper
 from lit_tasks.core.data.workers import default_workers
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.cache import cached_folder
@@ -96,12 +86,13 @@ class TaskDataModule(Rebuildable, LightningDataModule):
         self._augment = nn.Sequential(*augmentations)
         self.num_workers = num_workers
         self._seed = 0
-        self._trained_on, self._purpose = Provenance(None, {}), "fine_tune"
+        self._keeper = SplitKeeper(Provenance(None, {}), "fine_tune", self._training_files)
         self._derived: dict[str, Any] = {}
         self._epoch = self._batches_done = 0
-        self._idle = False
         # Under one key, since Lightning refuses a name that the module has with another value.
         self.save_hyperparameters({"data": describe(self.init_args)})
+        # Loggers have their copy. In a checkpoint, these would be taken for arguments.
+        self.hparams.clear()
 
     def read_split(self, split: str) -> Samples | None:
         """The samples of ``train``, ``val`` or ``test``, or None if the data has no such split."""
@@ -127,7 +118,7 @@ class TaskDataModule(Rebuildable, LightningDataModule):
         """Whether validation scores the test set, by which no checkpoint may be chosen."""
         return False
 
-    def _read_pool(self) -> Images | None:
+    def _training_files(self) -> Images | None:
         """The files that training and a drawn hold-out come from."""
         return None
 
@@ -145,80 +136,24 @@ class TaskDataModule(Rebuildable, LightningDataModule):
         """
         # A module cannot know yet that it is about to be resumed.
         purposes = (purpose, "resume") if purpose == "fine_tune" else (purpose,)
-        if trained_on != self._trained_on or self._purpose not in purposes:
-            self._trained_on, self._purpose, self._derived = trained_on, purpose, {}
+        if trained_on != self._keeper.trained_on or self._keeper.purpose not in purposes:
+            self._keeper, self._derived = SplitKeeper(trained_on, purpose, self._training_files), {}
 
     @derived
     def split_record(self) -> SplitRecord:
         """How the data is divided, for a checkpoint."""
-        val = self.split("val")
-        return {
-            "pool": record_files(self._pool) if self._pool else None,
-            "val": record_files(val.files) if val and val.files else None,
-            "held_out": packed(self._derived.get("held_out", np.zeros(0))),
-            "format_1": self._keeps_format_1,
-        }
+        return self._keeper.record(self.split("train"), self.split("val"))
 
-    def changes(self, split: Literal["pool", "val"]) -> Changes:
-        """How those files differ from the ones that the followed weights record."""
-        record, val = self._trained_on.split, self.split("val") if split == "val" else None
-        files = self._pool if split == "pool" else val.files if val else None
-        return compare_files(record[split] if record else None, files)
-
-    @derived
-    def _pool(self) -> Images | None:
-        # Data that is only scored needs no training files, and training will name their fault.
-        with suppress(InputError):
-            return self._read_pool()
-        return None
-
-    @property
-    def _keeps_format_1(self) -> bool:
-        record = self._trained_on.split
-        return bool(record and record["format_1"] and self._purpose != "fine_tune")
-
-    @derived
-    def _is_the_runs(self) -> bool | None:
-        """Whether the weights were trained on some of these files, or None if nothing tells."""
-        record = self._trained_on.split
-        if record is None or record["pool"] is None:
-            return None
-        changes = self.changes("pool")
-        return changes.same > 0 if record["pool"]["digests"] else not changes
-
-    @property
-    def _scores_other_data(self) -> bool:
-        return self._purpose == "score" and self._is_the_runs is False
-
-    @property
-    def _may_miss_files(self) -> bool:
-        """A list may name a damaged file that has been removed since its run began."""
-        return self._purpose != "fine_tune" and self._trained_on.split is not None
-
-    def _hold_out(self, keys: np.ndarray, draw: Callable[[], np.ndarray]) -> np.ndarray:
-        """A mask over the files or people with these keys: those that are kept for scoring.
-
-        The weights' record outranks a new ``draw``, which one more file would change throughout.
-        """
-        record: Any = self._trained_on.split
-        if not self._is_the_runs:
-            held_out = np.ones(len(keys), bool) if self._scores_other_data else draw()
-        else:
-            held_out = np.isin(keys, unpacked(record["held_out"]))
-            if self._purpose == "fine_tune":
-                known = unpacked(record["pool"]["keys"]), name_keys(self._trained_on.names or [])
-                is_new = ~np.isin(keys, np.concatenate(known)) & (self.changes("pool").added > 0)
-                held_out |= is_new & draw() if is_new.any() else False
-        self._derived["held_out"] = keys[held_out]
-        return held_out
-
-    def _setting(self, name: str, given: Any, default: Any, decide: Callable[[], Any]) -> Any:
+    def _setting(
+        self, name: str, given: Any, default: Any, decide: Callable[[], Any] | None = None
+    ) -> Any:
         """The given value, else that of the weights to resume or score, else the data's."""
+        trained = self._keeper.trained_on.preprocessing
         if given is not None:
             return given
-        if self._purpose != "fine_tune" and name in self._trained_on.preprocessing:
-            return self._trained_on.preprocessing[name]
-        return default if self.root == NO_DATA else decide()
+        if self._keeper.purpose != "fine_tune" and name in trained:
+            return trained[name]
+        return decide() if decide and self.root != NO_DATA else default
 
     def _decoding(self, white_level: int | None, files: Callable[[], Images]) -> Decoding:
         if white_level is not None and not 0 < white_level <= FULL_16_BITS:
@@ -227,7 +162,7 @@ class TaskDataModule(Rebuildable, LightningDataModule):
             "white_level": self._setting(
                 "white_level", white_level, None, lambda: files().white_level()
             ),
-            "transparency": self._setting("transparency", None, "background", lambda: "background"),
+            "transparency": self._setting("transparency", None, "background"),
         }
 
     def augment_batch(self, batch: Any) -> Any:
@@ -287,7 +222,7 @@ class TaskDataModule(Rebuildable, LightningDataModule):
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if self.trainer is None or not self.trainer.training:
-            return None if self._idle else batch
+            return batch
         if self.trainer.current_epoch != self._epoch:
             self._epoch, self._batches_done = self.trainer.current_epoch, 0
         self._batches_done += 1
@@ -324,14 +259,15 @@ class TaskDataModule(Rebuildable, LightningDataModule):
 
     def _eval_loader(self, split: str, tolerant: bool = True) -> DataLoader[Any]:
         if (samples := self.split(split)) is None:
-            if self._is_the_runs:
+            if self._keeper.is_training_data:
                 raise InputError(f"{self.folder} was trained on whole. Score other data.")
             raise InputError(f"{self.folder} has no validation split to score. Add one.")
+        if tolerant:
+            self._keeper.check_unseen(samples)
         size = self.eval_batch_size or MAX_EVAL_BATCH
         if self.eval_batch_size is None and self._device().type == "cpu":
             size = min(size, max(8, CPU_BATCH_PIXELS // math.prod(self.preprocessing["size"])))
         sampler = EvalSampler(samples, size, *self._ranks())
-        self._idle = sampler.idle
         loader, batches = (TolerantLoader, ScoringBatches) if tolerant else (DataLoader, Batches)
         return loader(batch_size=size, sampler=sampler, **self._loader_arguments(batches(samples)))
 

@@ -12,7 +12,13 @@ import torch
 from torch import Tensor
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.open_set import Impostors, between_people, few_of_each, summarize, threshold_for
+from lit_tasks.core.open_set import (
+    Impostors,
+    impostor_scores,
+    subsample_per_identity,
+    summarize,
+    threshold_for,
+)
 
 UNKNOWN = "unknown"
 DEFAULT_STRANGER_RATE = 0.01
@@ -20,7 +26,7 @@ DEFAULT_STRANGER_RATE = 0.01
 SAMPLES_COMPARED = 2048
 MIN_OWN_SCORES = 100
 # A gallery of this many people counts as much as validation.
-EQUAL_SAY = 20
+VALIDATION_WEIGHT = 20
 # By the gallery's own scores, no more than this many times the rate may be named.
 OWN_LEEWAY = 3
 Similarity = Callable[[Tensor, Tensor], Tensor]
@@ -69,14 +75,16 @@ class Gallery:
         """
         if not 0 < stranger_rate < 1:
             raise InputError(f"stranger_rate is {stranger_rate}. Give a share such as 0.01.")
-        rows = few_of_each(self._people.cpu().numpy(), SAMPLES_COMPARED)
+        rows = subsample_per_identity(self._people.cpu().numpy(), SAMPLES_COMPARED)
         some = self.embeddings[rows]
-        own = summarize(between_people(self.similarity(some, some), self._people[rows]))
+        own = summarize(impostor_scores(self.similarity(some, some), self._people[rows]))
         ask = partial(threshold_for, comparisons=len(self.names))
         plenty = own if own and own["ranks"][-1] >= MIN_OWN_SCORES else None
-        sources = (validated, EQUAL_SAY), (plenty, self.size)
+        sources = (validated, VALIDATION_WEIGHT), (plenty, self.size)
         found = [
-            (t, say) for one, say in sources if (t := ask(stranger_rate, impostors=one)) is not None
+            (t, weight)
+            for one, weight in sources
+            if (t := ask(stranger_rate, impostors=one)) is not None
         ]
         if not found:
             raise InputError(

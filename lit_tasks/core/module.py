@@ -19,9 +19,9 @@ from lit_tasks.core.checkpoint.format import (
     Description,
     read_checkpoint,
 )
-from lit_tasks.core.checkpoint.loop_state import settle_loop_state
+from lit_tasks.core.checkpoint.loop_state import fix_loop_progress
 from lit_tasks.core.checkpoint.rebuild import Rebuildable, class_path, describe, rebuild_module
-from lit_tasks.core.checkpoint.weights import load_weights, misfits, with_prefix
+from lit_tasks.core.checkpoint.weights import load_weights, mismatched_keys, with_prefix
 from lit_tasks.core.data.provenance import Provenance, Purpose, SplitRecord, warn_of_changes
 from lit_tasks.core.data.scoring import Scoring, Totals, datasets_of, named_scores
 from lit_tasks.core.datamodule import TaskDataModule
@@ -29,9 +29,14 @@ from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.nn.layers import guard_narrow_maps, in_fastest_layout
 from lit_tasks.core.nn.normalize import Normalize, Unnormalized
 from lit_tasks.core.open_set import Impostors, OpenSetMetric
-from lit_tasks.core.optim.optimization import Optimization, refresh_lr, step_on_plateau
+from lit_tasks.core.optim.optimization import (
+    Optimization,
+    is_scheduled_validation,
+    refresh_lr,
+    step_on_plateau,
+)
 from lit_tasks.core.optim.optimizers import describe_optimizer, fuse, parameter_groups
-from lit_tasks.core.sync_batchnorm import keep_norms_whole
+from lit_tasks.core.sync_batchnorm import use_sync_in_place
 
 COUNT_ARGUMENTS = {"num_classes", "num_keypoints"}
 """The arguments that the command fills in from the data."""
@@ -127,7 +132,7 @@ class TaskModule(Rebuildable, LightningModule):
 
     def setup(self, stage: str) -> None:
         self._share_with_data("fine_tune" if stage == "fit" else "score")
-        keep_norms_whole(self.trainer.strategy)
+        use_sync_in_place(self.trainer.strategy)
         if self._compile and stage != "fit":
             self.net.compile()
 
@@ -145,6 +150,8 @@ class TaskModule(Rebuildable, LightningModule):
 
     def on_train_start(self) -> None:
         refresh_lr(self.lr_schedulers())
+        # Checkpoints clears it, to have the last step validated.
+        self._every_n_epochs = self.trainer.check_val_every_n_epoch
         if self._compile:
             # In place, since wrapping would rename the weights; and after the sanity check, whose
             # other batch size would make the training graph dynamic.
@@ -192,8 +199,9 @@ class TaskModule(Rebuildable, LightningModule):
             self.scores = {name: float(value) for name, value in self._log_scores("val").items()}
             metric = self._scorings[0].metric
             self._impostors = metric.impostors if isinstance(metric, OpenSetMetric) else None
-            if self.trainer.state.fn == "fit":
-                step_on_plateau(self.trainer, self.scores)
+            fitting = self.trainer.state.fn == "fit"
+            if fitting and is_scheduled_validation(self.trainer, self._every_n_epochs):
+                step_on_plateau(self.trainer, self.trainer.callback_metrics | self.scores)
 
     def on_test_epoch_end(self) -> None:
         self._log_scores("test")
@@ -218,7 +226,7 @@ class TaskModule(Rebuildable, LightningModule):
 
     def to_onnx(self, file_path: Any = None, input_sample: Any = None, **kwargs: Any) -> Any:
         """``forward`` in evaluation mode. By default it takes a uint8 batch of any length."""
-        if input_sample is None:
+        if input_sample is None and self.example_input_array is None:
             input_sample = self.example_pixels(2)
             if not kwargs.keys() & {"dynamo", "dynamic_axes", "dynamic_shapes"}:
                 kwargs["dynamic_shapes"] = (self.dynamic_axes,)
@@ -275,7 +283,7 @@ class TaskModule(Rebuildable, LightningModule):
         fitting = self._trainer is not None and self.trainer.state.fn == "fit"
         saved = CheckpointFile("The checkpoint", checkpoint).description
         self.load_description(saved, "resume" if fitting else "score")
-        settle_loop_state(checkpoint)
+        fix_loop_progress(checkpoint)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -302,7 +310,7 @@ class TaskModule(Rebuildable, LightningModule):
             raise InputError(f"{checkpoint_path} is for {saved['task']}, not {cls.task}.")
         module = rebuild_module(cls, saved["model"]["init_args"], trust, overrides)
         module.on_load_checkpoint(file.content)
-        skipped = () if strict else misfits(file.weights, module)
+        skipped = () if strict else mismatched_keys(file.weights, module)
         load_weights(module, file.weights, checkpoint_path, skipped)
         return module.to(map_location)
 

@@ -36,7 +36,7 @@ class OpenSetMetric(CollectingMetric):
     impostors: Impostors | None = None
 
 
-def few_of_each(people: np.ndarray, most: int) -> np.ndarray:
+def subsample_per_identity(people: np.ndarray, most: int) -> np.ndarray:
     """Up to ``most`` rows, among which no much-photographed person outweighs the rest."""
     groups = np.split(
         order := people.argsort(kind="stable"), np.flatnonzero(np.diff(people[order])) + 1
@@ -45,7 +45,7 @@ def few_of_each(people: np.ndarray, most: int) -> np.ndarray:
     return rows[evenly_spread(len(rows), most)]
 
 
-def between_people(similarities: Tensor, people: Tensor) -> Tensor:
+def impostor_scores(similarities: Tensor, people: Tensor) -> Tensor:
     """The impostor scores among N samples, each pair once, from ``[N, N]`` and ``[N]``."""
     return similarities[(people[:, None] != people).triu()]
 

@@ -42,7 +42,7 @@ class SyncInPlace(LayerSync):
         return model
 
 
-def keep_norms_whole(strategy: Any) -> None:
+def use_sync_in_place(strategy: Any) -> None:
     """Put ``SyncInPlace`` where the Trainer has Lightning's own."""
     if type(getattr(strategy, "_layer_sync", None)) is TorchSyncBatchNorm:
         strategy._layer_sync = SyncInPlace()

@@ -8,8 +8,13 @@ import numpy as np
 from torch import nn
 
 from lit_tasks.core.data.augmentations import RandomFlip
-from lit_tasks.core.data.index import Images, LabelledImages, check_some_are_left, listed_twice
-from lit_tasks.core.data.provenance import name_keys
+from lit_tasks.core.data.index import (
+    Images,
+    LabelledImages,
+    check_some_are_left,
+    listed_twice,
+    name_keys,
+)
 from lit_tasks.core.datamodule import TaskDataModule, derived
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.cache import digest
@@ -85,8 +90,8 @@ class FaceDataModule(TaskDataModule):
     def preprocessing(self) -> Preprocessing:  # type: ignore[override]
         def files() -> Images:
             # Scoring alone need not open the training set.
-            if self._purpose != "score" and self._pool:
-                return self._pool
+            if self._keeper.purpose != "score" and self._keeper.files:
+                return self._keeper.files
             scored = self._pair_sets("val") or self._pair_sets("test")
             return next(iter(scored.values())).images if scored else self._found.images
 
@@ -109,7 +114,7 @@ class FaceDataModule(TaskDataModule):
             train = self._identities["train"]
             return TrainingFaces(train.images, train.labels, self.preprocessing)
         sets = self._pair_sets(split)
-        if split == "val" and not sets and self._pool and "val" in self._identities:
+        if split == "val" and not sets and self._keeper.files and "val" in self._identities:
             sets = {"held_out": layout.drawn_from(self._identities["val"])}
         return ScoredFaces(sets, self.preprocessing) if sets else None
 
@@ -135,12 +140,14 @@ class FaceDataModule(TaskDataModule):
             )
         return found
 
-    def _read_pool(self) -> Images:
+    def _training_files(self) -> Images:
         return self._found.images
 
     def _pair_sets(self, split: str) -> dict[str, PairSet]:
         if split not in self._opened:
-            self._opened[split] = layout.open_pair_sets(self._pair_paths(split))
+            self._opened[split] = layout.open_pair_sets(
+                self._pair_paths(split), self._keeper.may_miss_files
+            )
         return self._opened[split]
 
     @derived
@@ -148,9 +155,9 @@ class FaceDataModule(TaskDataModule):
         """Those for ``train``, and for ``val`` if some are held out."""
         found = self._found
         held_out = np.zeros(len(found.names), bool)
-        if not self._pair_paths("val") and (self.val_identities or self._trained_on.split):
+        if not self._pair_paths("val") and (self.val_identities or self._keeper.trained_on.split):
             draw = partial(choose_held_out, found.labels, self.val_identities)
-            held_out = self._hold_out(
+            held_out = self._keeper.hold_out(
                 name_keys(found.names), draw if self.val_identities else held_out.copy
             )
         left_out = held_out | self._in_pair_lists()
@@ -160,7 +167,11 @@ class FaceDataModule(TaskDataModule):
     def _in_pair_lists(self) -> np.ndarray:
         """A mask over the people of whom a list of pairs names a training file."""
         found, scored = self._found, np.zeros(len(self._found.names), bool)
-        if self._keeps_format_1 or self._purpose == "score" or found.images.names is None:
+        if (
+            self._keeper.keeps_format_1
+            or self._keeper.purpose == "score"
+            or found.images.names is None
+        ):
             return scored
         # Only a list can name them, and another test set may take long to open.
         tested = [p for p in self._pair_paths("test") if p.is_file() and p.suffix.lower() != ".bin"]

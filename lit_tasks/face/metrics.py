@@ -11,7 +11,7 @@ from torch import Tensor
 from lit_tasks.core.io.charts import chart
 from lit_tasks.core.open_set import OpenSetMetric, summarize
 from lit_tasks.face.pairs import draw_pairs
-from lit_tasks.face.protocols import CURVE_FARS, Pairs, Verdict
+from lit_tasks.face.protocols import CURVE_FARS, Pairs, PairScores
 
 ONLY_SET = "pairs"
 
@@ -44,7 +44,7 @@ class PairVerification(OpenSetMetric):
         if isinstance(pairs, np.ndarray):
             pairs = {ONLY_SET: Pairs(pairs, int(pairs[:, :2].max()) + 1)}
         self.sets, self.scale = pairs, scale
-        self.verdicts: dict[str, Verdict] = {}
+        self.results: dict[str, PairScores] = {}
 
     def update(self, embeddings: Tensor, ids: Tensor, norms: Tensor | None = None) -> None:
         """Add ``embeddings [B, D]`` and ``ids [B]``, and their ``norms [B]`` before any fusing."""
@@ -56,7 +56,7 @@ class PairVerification(OpenSetMetric):
         if sets is None:
             sets = {ONLY_SET: Pairs(draw_pairs(ids.numpy()), len(ids), people=ids.numpy())}
             ids = torch.arange(len(ids))
-        self.verdicts, start = {}, 0
+        self.results, start = {}, 0
         # Under limit_val_batches only some images were embedded. The rest get a negative norm.
         row_of = torch.full((int(ids.max()) + 1 + sum(s.num_images for s in sets.values()),), -1)
         row_of[ids] = torch.arange(len(ids))
@@ -65,16 +65,16 @@ class PairVerification(OpenSetMetric):
             # IJB-C's embeddings take a gigabyte, so they are not copied if they are in order.
             in_order = rows.equal(torch.arange(start, start + len(rows)))
             own = embeddings[start : start + len(rows)] if in_order else embeddings[rows]
-            if verdict := pairs.judge(own, norms[rows].where(rows >= 0, -1), self.scale):
-                self.verdicts[name] = verdict
+            if result := pairs.evaluate(own, norms[rows].where(rows >= 0, -1), self.scale):
+                self.results[name] = result
             start += pairs.num_images
-        strangers = [verdict.impostor_scores for verdict in self.verdicts.values()]
+        strangers = [result.impostor_scores for result in self.results.values()]
         self.impostors = summarize(torch.cat(strangers)) if strangers else None
         scores = self._named_scores(several=len(sets) > 1)
         return {name: torch.tensor(value, dtype=torch.float32) for name, value in scores.items()}
 
     def _named_scores(self, several: bool) -> dict[str, float]:
-        by_set = {name: verdict.scores for name, verdict in self.verdicts.items()}
+        by_set = {name: result.scores for name, result in self.results.items()}
         if not several:
             return next(iter(by_set.values()), {})
         folded = [scores for scores in by_set.values() if "accuracy" in scores]
@@ -86,14 +86,14 @@ class PairVerification(OpenSetMetric):
 
     def draw(self, path: Path) -> None:
         """Save the ROC curves of the last ``compute`` as a PNG."""
-        if not self.verdicts:
+        if not self.results:
             return
         with chart(path) as figure:
             axes = figure.subplots()
-            curves = [verdict.curve for verdict in self.verdicts.values()]
+            curves = [result.curve for result in self.results.values()]
             lines = [axes.semilogx(CURVE_FARS, curve)[0] for curve in curves]
             axes.xaxis.set_major_formatter("{x:g}")
             axes.minorticks_off()
             axes.set(xlabel="false accept rate", ylabel="true accept rate")
             axes.grid(alpha=0.3)
-            axes.legend(lines, list(self.verdicts), loc="lower right")
+            axes.legend(lines, list(self.results), loc="lower right")

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lit_tasks.core.gallery import SAMPLES_COMPARED
-from lit_tasks.core.open_set import between_people, few_of_each
+from lit_tasks.core.open_set import impostor_scores, subsample_per_identity
 
 FOLDS = 10
 ACCURACY_THRESHOLDS = np.arange(0, 4, 0.01)
@@ -18,7 +18,7 @@ PAIRS_AT_ONCE = 1024
 CURVE_FARS = np.logspace(-7, 0, 281)
 
 
-class Verdict(NamedTuple):
+class PairScores(NamedTuple):
     """Scores by name, the true accept rate at each of ``CURVE_FARS``, and strangers' cosines."""
 
     scores: dict[str, float]
@@ -40,9 +40,9 @@ class Pairs:
     num_images: int
     people: np.ndarray | None = field(default=None, kw_only=True)
 
-    def judge(
+    def evaluate(
         self, embeddings: Tensor, norms: Tensor, scale: float | None = None
-    ) -> Verdict | None:
+    ) -> PairScores | None:
         """Score ``[images, D]``. An image with a negative norm was not embedded."""
         rows = self.rows[(norms.numpy()[self.rows[:, :2]] >= 0).all(1)]
         if not len(rows):
@@ -67,10 +67,10 @@ class Pairs:
         if self.people is not None:
             # Any two people then make a pair, and those are far more than a list has.
             embedded = np.flatnonzero(norms >= 0)
-            some = embedded[few_of_each(self.people[embedded], SAMPLES_COMPARED)]
+            some = embedded[subsample_per_identity(self.people[embedded], SAMPLES_COMPARED)]
             unit = F.normalize(embeddings[some])
-            strangers = between_people(unit @ unit.T, torch.from_numpy(self.people[some]))
-        return Verdict(scores, _curve(*_roc_corners(cosines, same), same), strangers.float())
+            strangers = impostor_scores(unit @ unit.T, torch.from_numpy(self.people[some]))
+        return PairScores(scores, _curve(*_roc_corners(cosines, same), same), strangers.float())
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +86,9 @@ class TemplatePairs(Pairs):
     templates: np.ndarray
     weights: np.ndarray
 
-    def judge(
+    def evaluate(
         self, embeddings: Tensor, norms: Tensor, scale: float | None = None
-    ) -> Verdict | None:
+    ) -> PairScores | None:
         if (norms < 0).any():
             return None
         pooled = torch.zeros(self.templates.max() + 1, embeddings.shape[1], dtype=torch.float64)
@@ -104,7 +104,7 @@ class TemplatePairs(Pairs):
             if (~same).sum() >= 10**power
         }
         scores["embedding_norm"] = norms.double().mean().item()
-        return Verdict(scores, _curve(far, tar, same), torch.zeros(0))
+        return PairScores(scores, _curve(far, tar, same), torch.zeros(0))
 
 
 def _folds(same: np.ndarray) -> list[np.ndarray]:

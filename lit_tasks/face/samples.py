@@ -8,7 +8,7 @@ import numpy as np
 from lit_tasks.core.data.index import Images
 from lit_tasks.core.data.samples import ImageBatch, Samples
 from lit_tasks.face.preprocessing import Preprocessing, preprocess
-from lit_tasks.face.protocols import Pairs
+from lit_tasks.face.protocols import Pairs, TemplatePairs
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class TrainingFaces(Samples):
 
     def name_of(self, index: int) -> str:
         return self.images.name_of(index)
+
+    @property
+    def files(self) -> Images:
+        return self.images
 
     def load(self, index: int, rng: np.random.Generator | None) -> ImageBatch:
         return ImageBatch(
@@ -64,6 +68,15 @@ class ScoredFaces(Samples):
     @property
     def files(self) -> Images:
         return next(iter(self.sets.values())).images
+
+    @property
+    def label_keys(self) -> np.ndarray | None:
+        """How many pairs of one person each image is in."""
+        pairs = next(iter(self.pairs.values()))
+        if isinstance(pairs, TemplatePairs):
+            return None
+        mates = pairs.rows[pairs.rows[:, 2] > 0, :2]
+        return np.bincount(mates.ravel(), minlength=pairs.num_images).astype(np.uint64)
 
     def __len__(self) -> int:
         return int(self._starts[-1])

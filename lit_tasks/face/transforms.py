@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from lit_tasks.core.checkpoint.rebuild import Rebuildable
 from lit_tasks.core.data.augmentations import random_rectangles, sometimes, uniform
 
 
-class RandomWindow(nn.Module):
+class RandomWindow(Rebuildable, nn.Module):
     """Black out all but a rectangle, which stays where it is.
 
     Args:
@@ -23,7 +24,7 @@ class RandomWindow(nn.Module):
         return pixels * (inside | (uniform(pixels, 0, 1) >= self.probability))
 
 
-class RandomLowResolution(nn.Module):
+class RandomLowResolution(Rebuildable, nn.Module):
     """Shrink and enlarge again, each with nearest, linear, area or cubic interpolation.
 
     Args:

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from lit_tasks.core.data.index import Images
-from lit_tasks.core.data.provenance import name_keys, unpacked
+from lit_tasks.core.data.file_records import unpacked
+from lit_tasks.core.data.index import Images, name_keys
+from lit_tasks.core.data.provenance import Provenance, Purpose
 from lit_tasks.core.data.samples import with_pixels
 from lit_tasks.core.datamodule import NO_DATA, TaskDataModule, derived
 from lit_tasks.core.errors import InputError
@@ -201,20 +202,28 @@ class GaitDataModule(TaskDataModule):
                 "Leave data.remove_specks out."
             )
         size, specks = (
-            self._setting(name, given, usual[name], partial(usual.get, name))
+            self._setting(name, given, usual[name])
             for name, given in (
                 ("frame_size", self.frame_size),
                 ("remove_specks", self.remove_specks),
             )
         )
-        pickles = self._setting("cleans_pickles", self.remove_specks, False, lambda: False)
+        pickles = self._setting("cleans_pickles", self.remove_specks, False)
         return size, usual["remove_specks"] if stored else specks, pickles
 
     @property
     def _sequences(self) -> Sequences:
         return self._open(self.folder)
 
-    def _read_pool(self) -> Images:
+    def follow(self, trained_on: Provenance, purpose: Purpose) -> None:
+        super().follow(trained_on, purpose)
+        trained, record = trained_on.preprocessing, trained_on.split
+        if record and record["train"] and self.root != NO_DATA:
+            # Frames that were aligned another way never match, so then their names must tell.
+            same_way = (trained["frame_size"], trained["remove_specks"]) == self._conversion[:2]
+            self._keeper.by_name = not same_way
+
+    def _training_files(self) -> Images:
         return SequenceFiles(self._sequences)
 
     def _open(self, root: Path) -> Sequences:
@@ -225,17 +234,23 @@ class GaitDataModule(TaskDataModule):
 
     @derived
     def _subjects(self) -> Partition:
-        if self.partition:
-            return _read_partition(self.partition, self.folder, self._sequences)
-        everyone, record = _everyone(self._sequences), self._trained_on.split
+        everyone, keeper = _everyone(self._sequences), self._keeper
         drawn = partial(Partition.hold_out, self.val_subjects, everyone)
-        # Names, a protocol or another count than the run's say whom to score in any data.
+        record = keeper.trained_on.split
         runs_count = len(unpacked(record["held_out"])) if record else None
-        recounted = self._scores_other_data and self.val_subjects not in (None, runs_count)
-        if isinstance(self.val_subjects, list) or self.protocols or recounted:
-            return drawn()
-        held_out = self._hold_out(name_keys(everyone), lambda: np.isin(everyone, drawn().scored))
-        return Partition.hold_out(list(itertools.compress(everyone, held_out)), everyone)
+        # In other data too, a protocol or another count than the run's says whom to score.
+        recounted = self.protocols or self.val_subjects not in (None, runs_count)
+        if self.partition:
+            chosen = _read_partition(self.partition, self.folder, self._sequences)
+        elif isinstance(self.val_subjects, list) or (recounted and keeper.scores_other_data):
+            chosen = drawn()
+        else:
+            held_out = keeper.hold_out(
+                name_keys(everyone), lambda: np.isin(everyone, drawn().scored)
+            )
+            chosen = Partition.hold_out(list(itertools.compress(everyone, held_out)), everyone)
+        keeper.held_out = name_keys(chosen.scored)
+        return chosen
 
     def _test_data(self) -> tuple[Sequences, Partition]:
         root = typed_path(self.test_root) if self.test_root else self.folder

@@ -8,7 +8,12 @@ import torch
 from torch import Tensor
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.open_set import OpenSetMetric, between_people, few_of_each, summarize
+from lit_tasks.core.open_set import (
+    OpenSetMetric,
+    impostor_scores,
+    subsample_per_identity,
+    summarize,
+)
 from lit_tasks.gait.evaluation.distances import Distance, distance_rows, similarities
 from lit_tasks.gait.evaluation.protocols import ProbeGallerySplit, Protocol
 from lit_tasks.gait.evaluation.ranking import NO_MATE, first_mate_ranks, precisions
@@ -94,9 +99,9 @@ class GaitRetrieval(OpenSetMetric):
             else:
                 by_condition[name] = self._per_view(name, chunks, views[probes], views[gallery])
         scores = self._named(by_condition, several=len(roles) > 1)
-        some = few_of_each(labels.cpu().numpy(), COMPARED_SEQUENCES)
+        some = subsample_per_identity(labels.cpu().numpy(), COMPARED_SEQUENCES)
         alike = similarities(embeddings[some], embeddings[some], self.distance)
-        self.impostors = summarize(between_people(alike, labels[some]))
+        self.impostors = summarize(impostor_scores(alike, labels[some]))
         if self.triplet_margin is not None and by_condition:
             first = embeddings[:LOSS_SEQUENCES], labels[:LOSS_SEQUENCES]
             scores["loss"] = batch_all_triplet(*first, self.triplet_margin).item()

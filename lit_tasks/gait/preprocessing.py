@@ -11,6 +11,7 @@ GAPS = (1 / 20, 1 / 60)
 MAX_SPECK_SHARE = 0.1
 # A walk needs a few frames to show at all, and half a stride is enough for any data.
 FEWEST_FRAMES, ENOUGH_FRAMES = 3, 15
+STRAY_PIXELS = 16
 # Of the step from background to figure: how far a codec's noise goes, and where the figure starts.
 NOISE, SOLID = 0.125, 0.75
 MAX_SHADED_SHARE, MIN_BACKGROUND_SHARE = 0.2, 0.25
@@ -40,6 +41,12 @@ def as_mask(frame: np.ndarray) -> np.ndarray | None:
     low, top = int(frame.min()), int(frame.max())
     if low == top or not ((frame > low) & (frame < top)).any():
         return (frame > low) * np.uint8(255)
+    # Not the very highest, which may be a stray pixel.
+    top = (
+        int(np.partition(frame, -STRAY_PIXELS, axis=None)[-STRAY_PIXELS])
+        if frame.size > STRAY_PIXELS
+        else top
+    )
     background = float(np.percentile(frame[::2, ::2], 100 * MIN_BACKGROUND_SHARE / 2))
     share = (frame - np.float32(background)) / max(1, top - background)
     # Edges may be soft, but a mask's inside is solid.

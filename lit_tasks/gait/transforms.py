@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lit_tasks.core.checkpoint.rebuild import Rebuildable
 from lit_tasks.core.data.augmentations import sometimes, uniform
 from lit_tasks.core.errors import InputError
 
@@ -48,7 +49,7 @@ class FrameChoice:
         return (start + np.sort(rng.choice(window, count, replace=False))) % length
 
 
-class RandomPerspective(nn.Module):
+class RandomPerspective(Rebuildable, nn.Module):
     """Stretch a trapezoid to the frame, as if the camera were tilted. One draw per clip.
 
     Args:

@@ -12,8 +12,7 @@ import numpy as np
 from torch import nn
 from torch.utils.data import DataLoader
 
-from lit_tasks.core.data.index import Images, Subset, check_some_are_left, listed_twice
-from lit_tasks.core.data.provenance import name_keys
+from lit_tasks.core.data.index import Images, Subset, check_some_are_left, listed_twice, name_keys
 from lit_tasks.core.datamodule import NO_DATA, TaskDataModule, derived
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.io.cache import digest
@@ -115,7 +114,9 @@ class PoseDataModule(TaskDataModule):
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
         self.white_level, self.whole_frames = white_level, whole_frames
-        for transform in filter(moves_pixels, augmentations):
+        for transform in (
+            t for t in augmentations if moves_pixels(t, height_and_width(image_size))
+        ):
             raise InputError(
                 f"{type(transform).__name__} would move the pixels and not the keypoints. "
                 "Use data.degrees, zoom, shift and flip."
@@ -137,7 +138,7 @@ class PoseDataModule(TaskDataModule):
 
     @property
     def names(self) -> list[str]:
-        return self._trained_on.names or [] if self.root == NO_DATA else self._skeleton.names
+        return self._keeper.trained_on.names or [] if self.root == NO_DATA else self._skeleton.names
 
     @property
     def fingerprint(self) -> str:
@@ -146,10 +147,12 @@ class PoseDataModule(TaskDataModule):
 
     @derived
     def preprocessing(self) -> Preprocessing:  # type: ignore[override]
-        skeleton = self._trained_on.preprocessing if self.root == NO_DATA else vars(self._skeleton)
+        skeleton = (
+            self._keeper.trained_on.preprocessing if self.root == NO_DATA else vars(self._skeleton)
+        )
         order = mirror_order(self.names, self.flip_pairs)
         if self.flip_pairs is None:
-            order = self._setting("mirror_order", None, order, lambda: order)
+            order = self._setting("mirror_order", None, order)
         exif = None if self.exif == "auto" else self.exif
         auto = self.whole_frames == "auto"
         whole = self._setting(
@@ -243,14 +246,18 @@ class PoseDataModule(TaskDataModule):
                 f"{labels.path} has no annotation with a labelled keypoint. "
                 + ("Label some." if split == "train" else f"Label some, or set data.{split}_boxes.")
             )
-        photos = labels.photos.checked(boxes.images, self.exif, labels.path, self._may_miss_files)
+        photos = labels.photos.checked(
+            boxes.images, self.exif, labels.path, self._keeper.may_miss_files
+        )
         self._derived[key] = replace(labels, photos=photos).with_sized_boxes(), detections
         return self._derived[key]
 
     @property
     def _examples(self) -> Annotations:
         """The labels that open settings are judged from. Scoring need not read training's."""
-        alone = self._purpose == "score" and not (self.whole_frames and self._path_of("train"))
+        alone = self._keeper.purpose == "score" and not (
+            self.whole_frames and self._path_of("train")
+        )
         splits = ("val", "test", "train") if alone else ("train", "val")
         return next(checked for split in splits if (checked := self._checked(split)))[0]
 
@@ -296,7 +303,7 @@ class PoseDataModule(TaskDataModule):
             self._files[split] = read_annotations(path, self.folder, self.images) if path else None
         return self._files[split]
 
-    def _read_pool(self) -> Images | None:
+    def _training_files(self) -> Images | None:
         labels = self._file_of("train")
         return Subset(labels.photos, np.unique(labels.poses.boxes.images)) if labels else None
 
@@ -305,12 +312,14 @@ class PoseDataModule(TaskDataModule):
         if split == "test" or (split == "val" and self._path_of("val")):
             return self._file_of(split)
         labels = self._file_of("train")
-        if labels is None or (split == "val" and self._scores_other_data and self._path_of("test")):
+        if labels is None or (
+            split == "val" and self._keeper.scores_other_data and self._path_of("test")
+        ):
             return None
         held_out = np.zeros(len(labels.poses.boxes), bool)
         if self._path_of("val") is None:
             keys = name_keys(labels.posed_photos.names)
-            held_out = self._hold_out(keys, partial(labels.drawn, self.val_share))
+            held_out = self._keeper.hold_out(keys, partial(labels.drawn, self.val_share))
         if split == "val":
             return labels.only(held_out) if held_out.any() else None
         left_out = held_out | self._also_scored
@@ -320,7 +329,7 @@ class PoseDataModule(TaskDataModule):
     def _also_scored(self) -> np.ndarray:
         """A mask over the training poses whose photos are in the file of a scored split too."""
         train, scored = cast(Annotations, self._file_of("train")), []
-        for split in () if self._keeps_format_1 else ("val", "test"):
+        for split in () if self._keeper.keeps_format_1 else ("val", "test"):
             # A fault in that file is told when it is scored.
             with suppress(InputError):
                 scored += [labels.posed_photos] if (labels := self._file_of(split)) else []

@@ -93,10 +93,10 @@ class KeypointScores(CollectingMetric):
                 return {}
             protocol = _protocol_of(keypoints[labelled], visible[labelled])
             points, peaks, rows = points[labelled], peaks[labelled], np.arange(labelled.sum())
-        scores = self._judge(protocol, points, peaks, rows)
+        scores = self._evaluate(protocol, points, peaks, rows)
         return {name: torch.tensor(value, dtype=torch.float32) for name, value in scores.items()}
 
-    def _judge(
+    def _evaluate(
         self, protocol: Protocol, points: np.ndarray, peaks: np.ndarray, rows: np.ndarray
     ) -> dict[str, float]:
         boxes, truth = protocol.boxes[rows], protocol.truth

@@ -27,7 +27,7 @@ from lit_tasks.pose.nms import Suppression
 from lit_tasks.pose.pictures import SHOWN_POSES, Scored
 from lit_tasks.pose.preprocessing import Preprocessing
 from lit_tasks.pose.skeleton import oks_sigmas
-from lit_tasks.pose.views import ZOOMS, ScoredFrames, Views, in_source, zoomed
+from lit_tasks.pose.views import ZOOMS, ScoredFrames, Views, to_source_pixels, zoomed
 
 CROPS = "crops [B, 3, H, W]"
 LABELLED_CROPS = f"{CROPS}, keypoints [B, K, 2], visible [B, K]"
@@ -162,7 +162,13 @@ class PoseEstimation(TaskModule):
             shown = crops, keypoints, visible, heatmaps, points
             self._shown = Scored(*(x[:SHOWN_POSES] for x in shown))
         rows = batch.rows if isinstance(batch, Views) else None
-        metric.update(in_source(points, batch), peaks, in_source(keypoints, batch), visible, rows)
+        metric.update(
+            to_source_pixels(points, batch),
+            peaks,
+            to_source_pixels(keypoints, batch),
+            visible,
+            rows,
+        )
         if metric.protocol and metric.protocol.detections is not None:
             return None
         targets = self.codec.encode(keypoints, visible, crops.shape[2:], heatmaps.shape[2:])
@@ -175,7 +181,7 @@ class PoseEstimation(TaskModule):
         if batch is None:
             return None
         batch, _, points, peaks = self._locate(batch)
-        return torch.dstack([in_source(points, batch), peaks])
+        return torch.dstack([to_source_pixels(points, batch), peaks])
 
     def _locate(self, batch: Any, zooms: int = ZOOMS) -> tuple[Any, Tensor, Tensor, Tensor]:
         """The last view of a batch's subjects, and its heatmaps, points and peaks."""
@@ -197,7 +203,10 @@ class PoseEstimation(TaskModule):
 
     def load_description(self, saved: Description, purpose: Purpose) -> None:
         super().load_description(saved, purpose)
-        trained, used = _reading(saved["model"]["init_args"]), _reading(self.init_args)
+        trained, used = (
+            _decoding_settings(saved["model"]["init_args"]),
+            _decoding_settings(self.init_args),
+        )
         if trained != used and purpose != "fine_tune":
             raise InputError(
                 f"The checkpoint was trained with {trained}, not {used}, so its points would be "
@@ -205,7 +214,7 @@ class PoseEstimation(TaskModule):
             )
 
 
-def _reading(init_args: dict[str, Any]) -> str:
+def _decoding_settings(init_args: dict[str, Any]) -> str:
     """The settings without which a net's heatmaps cannot be read."""
     codec = (init_args.get("codec") or {}).get("class_path", UDPCodec.__name__)
     return f"{codec.rpartition('.')[2]} and {'BGR' if init_args.get('bgr') else 'RGB'}"

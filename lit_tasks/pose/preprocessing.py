@@ -94,5 +94,5 @@ class Framing:
         return np.hstack([first, (last - first + (self.convention == "transpose")).clip(min=1)])
 
 
-def moved(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+def transform_points(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return (points @ matrix[:, :2].T + matrix[:, 2]).astype(np.float32)

@@ -8,12 +8,12 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from lit_tasks.core.data.index import Images, Subset
+from lit_tasks.core.data.index import Images, Subset, name_keys
 from lit_tasks.core.data.samples import Samples
 from lit_tasks.core.io.cache import digest
 from lit_tasks.pose.annotations import Annotations, Boxes
 from lit_tasks.pose.crop_cache import CropCache, cache_crops
-from lit_tasks.pose.preprocessing import Framing, Preprocessing, moved
+from lit_tasks.pose.preprocessing import Framing, Preprocessing, transform_points
 from lit_tasks.pose.protocol import Protocol
 from lit_tasks.pose.transforms import Jitter
 from lit_tasks.pose.views import ScoredCrops, ScoredFrames, subject_boxes, view
@@ -100,6 +100,12 @@ class Crops(Samples):
     def files(self) -> Images:
         return Subset(self.annotations.photos, np.unique(self.boxes.images))
 
+    @property
+    def label_keys(self) -> np.ndarray:
+        poses, keys = self.annotations.poses, np.zeros(len(self.annotations.photos), np.uint64)
+        np.add.at(keys, poses.boxes.images, name_keys(list(map(digest, poses.keypoints))))
+        return keys[np.unique(self.boxes.images)]
+
     def load(self, index: int, rng: np.random.Generator | None) -> tuple[Any, ...]:
         labels, image, box = self.annotations, self.boxes.images[index], self.boxes.xywh[index]
         keypoints, visible = np.zeros((len(labels.names), 2)), np.zeros(len(labels.names), bool)
@@ -115,13 +121,15 @@ class Crops(Samples):
         box = self.framing.whole(labels.photos.sizes[image]) if whole else box
         if rng is None:
             crop, scale, offset = view(read(), box, self.framing)
-            keypoints = moved(keypoints, self.framing.matrix(box))
+            keypoints = transform_points(keypoints, self.framing.matrix(box))
             scored = ScoredCrops(crop, keypoints, visible, scale, offset, index)
             return ScoredFrames(*scored, read) if zooms else scored
         matrix, keypoints, visible = self.jitter.apply(self.framing, box, keypoints, visible, rng)
         cached = self.crop_cache.read(index, matrix) if self.crop_cache and not whole else None
         return PoseBatch(
-            self.framing.crop(*cached or (read(), matrix)), moved(keypoints, matrix), visible
+            self.framing.crop(*cached or (read(), matrix)),
+            transform_points(keypoints, matrix),
+            visible,
         )
 
     def collate(self, samples: list[Any]) -> Any:

@@ -32,7 +32,7 @@ LOWER_BODY = re.compile("pelvis|hip|leg|knee|ankle|foot|heel|toe")
 SIDE_CODE = re.compile(r"(?<![a-z])([lr][fhb]|[fhb][lr])(?![a-z])")
 PAIRED_PART = re.compile(
     r"paw|wing|claw|hoof|antenna|whisker|shoulder|elbow|wrist|hand|finger|thumb|knee|ankle|foot"
-    r"|heel|toe|(?<![a-z])(fore|hind|front|back)?(ear|eye|leg|arm|limb)(?![a-z])"
+    r"|heel|toe|hip.?\d|(?<![a-z])(fore|hind|front|back)?(ear|eye|fin|leg|arm|limb)(?![a-z])"
 )
 MIDLINE = re.compile("mid|cent|between")
 OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}

@@ -59,7 +59,7 @@ def view(
     return framing.crop(photo, matrix), scale, offset
 
 
-def in_source(points: Tensor, batch: Any) -> Tensor:
+def to_source_pixels(points: Tensor, batch: Any) -> Tensor:
     """Points ``[B, K, 2]`` of a batch's crops, in the pixels of their photos if it has any."""
     if not isinstance(batch, Views):
         return points
@@ -77,7 +77,10 @@ def zoomed(
     batch: ScoredFrames, points: Tensor, peaks: Tensor, settings: Preprocessing
 ) -> ScoredFrames:
     """The batch again, cut round the ``points`` of its crops."""
-    found, framing = in_source(points, batch).nan_to_num().cpu().numpy(), Framing.of(settings)
+    found, framing = (
+        to_source_pixels(points, batch).nan_to_num().cpu().numpy(),
+        Framing.of(settings),
+    )
     # A point that is hidden has a low peak anywhere in the crop.
     highest = peaks.amax(1, keepdim=True)
     sure = ~(peaks < highest.minimum(highest / 4))
@@ -87,5 +90,5 @@ def zoomed(
         least = settings["smallest_subject"] * max(photo.shape[:2])
         views.append(view(photo, subject_boxes(own, shown, least), framing))
     crops, scale, offset = (column.to(points.device) for column in default_collate(views))
-    keypoints = (in_source(batch.keypoints, batch) - offset[:, None]) / scale[:, None]
+    keypoints = (to_source_pixels(batch.keypoints, batch) - offset[:, None]) / scale[:, None]
     return batch._replace(crops=crops, keypoints=keypoints, scale=scale, offset=offset)

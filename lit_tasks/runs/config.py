@@ -79,7 +79,7 @@ class Config:
         return module
 
 
-def portable(config: dict[str, Any], data: TaskDataModule) -> dict[str, Any]:
+def with_absolute_paths(config: dict[str, Any], data: TaskDataModule) -> dict[str, Any]:
     """Make a config mean the same from any working folder, and after its run has moved."""
     config = copy.deepcopy(config)
     config.pop("ckpt_path", None)

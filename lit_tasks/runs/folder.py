@@ -5,15 +5,14 @@ import json
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from lit_tasks.core.callbacks import checkpointing
-from lit_tasks.core.errors import InputError
-from lit_tasks.core.io.files import atomic_write
+from lit_tasks.core.io.files import atomic_write, hold_lock
 from lit_tasks.core.io.folders import picture_folder
 from lit_tasks.core.io.paths import typed_path
 
@@ -41,19 +40,12 @@ class RunFolder:
 
     @property
     def new_run_hint(self) -> str:
-        beside = unused_path(self.path.resolve())
+        beside = unused_path(self.path.resolve(), itself=False)
         return f"To start a new run beside it, add --trainer.default_root_dir {beside}"
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the folder for one run. The system frees the lock when a process is killed."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path / ".lock").acquire(timeout=LOCK_WAIT_SECONDS)
-        except Timeout:
-            raise InputError(f"Another run is using {self.path}. {self.new_run_hint}") from None
-        with held:
-            yield
+    def locked(self) -> AbstractContextManager[Any]:
+        refusal = f"Another run is using {self.path}. {self.new_run_hint}"
+        return hold_lock(self.path / ".lock", LOCK_WAIT_SECONDS, refusal)
 
     @contextmanager
     def logging(self) -> Iterator[None]:
@@ -108,10 +100,10 @@ class RunFolder:
         return "\n".join(f"  {name:<{width}}  {value}" for name, value in rows.items())
 
 
-def unused_path(path: Path) -> Path:
+def unused_path(path: Path, itself: bool = True) -> Path:
     """``path``, or the first of ``path-2``, ``path-3``, ... that does not exist."""
     numbered = (Path(f"{path}-{number}") for number in itertools.count(2))
-    return next(one for one in itertools.chain([path], numbered) if not one.exists())
+    return next(one for one in itertools.chain([path] * itself, numbered) if not one.exists())
 
 
 def shown(name: str, value: float) -> str:

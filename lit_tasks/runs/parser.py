@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import yaml
 from jsonargparse import DefaultHelpFormatter, Namespace
@@ -35,6 +35,8 @@ TRAINER_HELP = {
 class ShortHelpFormatter(DefaultHelpFormatter):
     """Leaves out the names of every known subclass, and the Trainer's rarer settings."""
 
+    texts: ClassVar[dict[str, str]] = {}
+
     def add_argument(self, action: argparse.Action) -> None:
         if action.dest in TRAINER_HELP or not action.dest.startswith("trainer."):
             super().add_argument(action)
@@ -44,15 +46,41 @@ class ShortHelpFormatter(DefaultHelpFormatter):
 
     def _get_help_string(self, action: argparse.Action) -> str:
         shown = action.default not in (None, argparse.SUPPRESS)
-        return TRAINER_HELP.get(action.dest, action.help or "") + " (default: %(default)s)" * shown
+        return self.texts.get(action.dest, action.help or "") + " (default: %(default)s)" * shown
 
 
-class ShortErrorParser(LightningArgumentParser):
-    """Reports a bad argument without pages of usage before it."""
+class CommandHelpFormatter(ShortHelpFormatter):
+    texts = TRAINER_HELP
+
+
+class ShortHelpParser(LightningArgumentParser):
+    """A ``parser_class`` for any ``LightningCLI``, whose help fits on a few screens."""
+
+    formatter: ClassVar[type] = ShortHelpFormatter
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        kwargs["formatter_class"] = ShortHelpFormatter
+        kwargs["formatter_class"] = self.formatter
         super().__init__(*args, **kwargs)
+
+    def add_class_arguments(self, theclass: Any, *args: Any, **kwargs: Any) -> list[str]:
+        added = super().add_class_arguments(theclass, *args, **kwargs)
+        # Our modules leave it None, since a stock parser would give AdamW's weight decay to any
+        # other optimiser. Here its settings can be given without its name.
+        if "optimizer" in added and "lr_scheduler_config" in added:
+            self.set_defaults({"optimizer": {"class_path": "torch.optim.AdamW"}})
+        return added
+
+    def get_defaults(self, *args: Any, **kwargs: Any) -> Namespace:
+        defaults = super().get_defaults(*args, **kwargs)
+        if isinstance(defaults.get("optimizer"), Namespace):
+            defaults["optimizer"].pop("init_args", None)
+        return defaults
+
+
+class ShortErrorParser(ShortHelpParser):
+    """The command's parser. It reports a bad argument without pages of usage before it."""
+
+    formatter = CommandHelpFormatter
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if not self.exit_on_error:
@@ -75,20 +103,6 @@ class ShortErrorParser(LightningArgumentParser):
             own = (e for e in causes(error) if "jsonargparse" not in frame_files(e)[-1].parts)
             failure = next(own, error)
         raise failure
-
-    def add_class_arguments(self, theclass: Any, *args: Any, **kwargs: Any) -> list[str]:
-        added = super().add_class_arguments(theclass, *args, **kwargs)
-        # Our modules leave it None, since a stock parser would give AdamW's weight decay to any
-        # other optimiser. Here its settings can be given without its name.
-        if "optimizer" in added and "lr_scheduler_config" in added:
-            self.set_defaults({"optimizer": {"class_path": "torch.optim.AdamW"}})
-        return added
-
-    def get_defaults(self, *args: Any, **kwargs: Any) -> Namespace:
-        defaults = super().get_defaults(*args, **kwargs)
-        if isinstance(defaults.get("optimizer"), Namespace):
-            defaults["optimizer"].pop("init_args", None)
-        return defaults
 
     def parse_path(self, path: Any, *args: Any, **kwargs: Any) -> Namespace:
         # The parser's own errors do not name the file. A pipe cannot be read twice.

@@ -11,13 +11,12 @@ from lightning import Callback, LightningModule, Trainer
 
 import lit_tasks
 from lit_tasks.core.data.loaders import TolerantLoader
+from lit_tasks.core.inspection import PICTURED_SAMPLES
 from lit_tasks.core.module import TaskModule
 from lit_tasks.core.optim.optimization import steps_per_epoch
 from lit_tasks.runs.folder import RunFolder, shown
 
 log = logging.getLogger(__name__)
-
-PICTURED_SAMPLES = 32
 
 
 class Report(Callback):

@@ -98,9 +98,14 @@ def plan_fit(folder: RunFolder, config: dict[str, Any], data: TaskDataModule, st
     removed = removed_files(start.checkpoint, data, len(folder.unreadable_samples()))
     if removed is None:
         refused.append("data.root: the data has other files or labels")
+        if start.checkpoint.description["split"]["train"] is None:
+            refused.append("If you removed a damaged file, put any image in its place.")
     before, now = (_total_steps(c, saved["steps_per_epoch"]) for c in (saved["config"], config))
     if now < before:
         refused.append(f"trainer.max_steps and max_epochs: {before} -> {now} steps, which is fewer")
+    schedule = (config["model"].get("init_args", {}).get("schedule") or {}).get("class_path", "")
+    if now > before and schedule.endswith("OneCycleLR"):
+        refused.append("trainer.max_steps and max_epochs: a OneCycleLR cannot be stretched")
     if refused:
         remedy = folder.new_run_hint if own else "To use only its weights: --fine_tune.weights"
         raise InputError(
@@ -120,7 +125,8 @@ def plan_fit(folder: RunFolder, config: dict[str, Any], data: TaskDataModule, st
         return Plan(origin, message, finished=True, copies=copies)
     message = f"Resuming from step {step} of {path}."
     if now > before:
-        message += f" The run grows from {before} to {now} steps, and its schedule is stretched."
+        message += f" The run grows from {before} to {now} steps."
+        message += " Its schedule is stretched." * (not schedule.startswith("torch."))
     return Plan(origin, message, copies=copies)
 
 
@@ -131,6 +137,8 @@ def refused_changes(checkpoint: CheckpointFile, config: dict[str, Any]) -> Itera
         # The first weights are not read again, so a run may leave them behind when it moves.
         left_behind = key == "fine_tune.weights" and before and not Path(before).exists()
         follows_run = now is None and recorded.get(key.removeprefix("data."), ...) == before
+        # Format 1 drew no hold-out beside a test split. If it matters, the data's sizes will tell.
+        follows_run |= key == "data.val_share" and checkpoint.description["split"]["format_1"]
         if not (left_behind or follows_run or any(fnmatch(key, free) for free in FREE_KEYS)):
             yield f"{key}: {_brief(before)} -> {_brief(now)}"
 

@@ -3,35 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from lit_tasks.core.checkpoint.format import CheckpointFile, Description
-from lit_tasks.core.data.provenance import SplitRecord
+from lit_tasks.core.checkpoint.format import CheckpointFile
+from lit_tasks.core.data.file_records import compare_split
 from lit_tasks.core.datamodule import TaskDataModule
-from lit_tasks.core.errors import InputError
-from lit_tasks.core.io.paths import typed_path
 from lit_tasks.runs.folder import RunFolder, unused_path
 from lit_tasks.runs.resuming import refused_changes
-from lit_tasks.runs.same_data import has_summary, origin_of
-
-NOT_THESE_FILES: SplitRecord = {
-    "pool": {"count": 0, "keys": "", "digests": {}},
-    "val": None,
-    "held_out": "",
-    "format_1": False,
-}
-
-
-def place_format_1_data(checkpoint: CheckpointFile, data: TaskDataModule) -> Description:
-    """Format 1 records no files, so only the run's own data tells what it held out."""
-    saved, origin = checkpoint.description, origin_of(checkpoint)
-    if not origin or saved["split"]["pool"] or has_summary(checkpoint, data):
-        return saved
-    same_place = _root(origin["config"]) == str(typed_path(data.root).absolute())
-    if same_place and data.split_record["held_out"]:
-        raise InputError(
-            f"{data.root} has changed since {checkpoint.path} was written, and that file is too "
-            "old to record what was held out. Restore the data, or score a folder of new files."
-        )
-    return saved | {"split": NOT_THESE_FILES}
+from lit_tasks.runs.same_data import has_summary, origin_of, root_of
 
 
 def results_folder(
@@ -57,11 +34,7 @@ def _is_own_data(
         return False
     if testing and data.split("test"):
         # A run does not read its test files, so it knows only where they are.
-        return _root(config) == _root(origin_of(checkpoint)["config"])
-    if checkpoint.description["split"]["pool"] is None:
+        return root_of(config) == root_of(origin_of(checkpoint)["config"])
+    if checkpoint.description["split"]["train"] is None:
         return has_summary(checkpoint, data)
-    return not data.changes("val")
-
-
-def _root(config: dict[str, Any]) -> str | None:
-    return config["data"].get("init_args", {}).get("root")
+    return not compare_split(checkpoint.description["split"]["val"], data.split("val"))

@@ -58,6 +58,7 @@ def test_a_validation_list_serves_beside_class_folders():
         ({"train": "path,label\nval/0,a\nval/1.png,a\nval/2.png,b\n"}, "line 2: expected a row"),
         ({"train": "val/1.png,1.0\nval/2.png,1\n"}, "Spell them alike"),
         ({"train": "val/1.png,a\nval/2.png,NaN\n"}, "has no label"),
+        ({"train": "val/1.png,a\nval/2.png,None\n"}, "has no label"),
     ],
 )
 def test_what_would_leak_or_lose_rows_is_refused(tables, problem):

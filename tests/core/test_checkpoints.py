@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from lit_tasks.classification import ConvNet, ImageClassification
 from lit_tasks.cli import main
 from lit_tasks.core import Cosine, InputError, Rebuildable
+from lit_tasks.core.checkpoint.format import FORMAT_VERSION
 from lit_tasks.face import FaceRecognition
 from lit_tasks.gait import GaitRecognition
 from lit_tasks.pose import PoseEstimation
@@ -55,13 +56,14 @@ def test_a_checkpoint_of_the_command_describes_itself(task, new_run):
     assert module.make_optimizer(module.parameters(), 1).defaults["weight_decay"] == 0.05
 
 
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("task", MODULES)
-def test_a_released_format_still_opens_and_gives_its_outputs(task):
-    # Tiny nets after three steps on these pixels, saved by the release of that format.
+def test_a_released_format_still_opens_and_gives_its_outputs(task, version):
+    # Tiny nets after a few steps, saved by the release of that format.
     released = REPO / "tests/released/checkpoints"
     pixels = (torch.arange(2 * 3 * 32 * 32) * 7 % 251).view(2, 3, 32, 32).byte()
-    module = MODULES[task].load_from_checkpoint(released / f"format1-{task}.ckpt").eval()
-    expected = torch.load(released / "format1-outputs.pt")[task]
+    module = MODULES[task].load_from_checkpoint(released / f"format{version}-{task}.ckpt").eval()
+    expected = torch.load(released / f"format{version}-outputs.pt")[task]
     torch.testing.assert_close(module(pixels), expected, atol=1e-4, rtol=1e-3)
 
 

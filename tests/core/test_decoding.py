@@ -37,6 +37,13 @@ def test_ink_on_transparency_shows(suffix, ink):
     assert_alike(read_image(Path(f"a.{suffix}")), expected)
 
 
+def test_a_faint_halo_does_not_decide_the_background():
+    drawing = np.full((32, 32, 4), (255, 255, 255, 2), np.uint8)
+    drawing[8:24, 8:16] = 0, 0, 0, 255
+    Image.fromarray(drawing).save("a.png")
+    assert_alike(read_image(Path("a.png")), drawing[..., :3])
+
+
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif"])
 @pytest.mark.parametrize("tag", range(1, 9))
 @pytest.mark.parametrize("alpha", [False, True])
@@ -83,6 +90,17 @@ def test_16_bit_files_give_the_batches_of_8_bit_ones(task, kind, top, tiny):
     )
     assert deep.preprocessing["white_level"] == top
     torch.testing.assert_close(list(deep.val_dataloader()), list(plain.val_dataloader()))
+
+
+def test_a_hot_pixel_does_not_set_the_white_level(tiny):
+    root = with_16_bits(tiny["classification"], Path("deep"), 4095)
+    for path in root.rglob("*.png"):
+        pixels = cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
+        pixels[3, 5] = 65535
+        cv2.imwrite(str(path), pixels)
+    data = ClassificationDataModule(root, 32)
+    assert data.preprocessing["white_level"] == 4095
+    assert data.split("val")[0][0][:, 3, 5].tolist() == [255] * 3
 
 
 def test_predict_keeps_the_scale_of_training_for_a_dark_file(new_run, tiny):

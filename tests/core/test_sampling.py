@@ -23,7 +23,7 @@ def test_ranks_share_out_the_batches_of_one_process(size, per_rank, world):
 @pytest.mark.parametrize(("size", "batch", "world"), CASES)
 def test_scoring_sees_each_sample_once_in_the_same_batches(size, batch, world):
     samplers = [EvalSampler(range(size), batch, world, rank) for rank in range(world)]
-    busy = [list(sampler) for sampler in samplers if not sampler.idle]
+    busy = [own for own in map(list, samplers) if own != [None]]
     assert [index for own in busy for index in own] == list(range(size))
     assert all(own[0] % batch == 0 for own in busy)
     assert all(len(sampler) for sampler in samplers)

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from lit_tasks.core.callbacks.fine_tuning import load_for_new_labels
+from lit_tasks.core.checkpoint.format import read_checkpoint
 from lit_tasks.face import AdaFace, FaceRecognition, Margin
 from tests.support import callbacks_arg, finish, start
 
@@ -93,5 +94,5 @@ def test_the_head_stays_whole_under_lightnings_averaging(new_run):
 def test_centres_carry_over_to_another_margin(margins):
     old, new = (FaceRecognition(torch.nn.Linear(3, 4), 9, m(), embedding_size=4) for m in margins)
     torch.save(old.state_dict(), "old.pt")
-    load_for_new_labels(new, "old.pt")
+    load_for_new_labels(new, read_checkpoint("old.pt"))
     assert torch.equal(new.head.centres, old.head.centres)

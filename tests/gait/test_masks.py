@@ -43,10 +43,11 @@ def with_a_speck():
             ".png",
         ),
         (with_a_speck(), ".png"),
+        (np.maximum(MASK // 2, with_a_speck() - MASK), ".png"),
         ((MASK > 0).astype(np.uint16), ".png"),
         (np.dstack([MASK * 0] * 3 + [MASK]), ".png"),
     ],
-    ids=["video levels", "as JPEG", "with noise", "speck", "16 bits", "cut-out"],
+    ids=["video levels", "as JPEG", "with noise", "speck", "brighter speck", "16 bits", "cut-out"],
 )
 def test_a_mask_as_tools_write_it_gives_the_clean_ones_frame(picture, suffix):
     assert ((frame_from(picture, suffix) > 127) != (frame_from(MASK) > 127)).mean() < 0.04
@@ -79,7 +80,7 @@ def test_only_a_changed_sequence_is_aligned_again_and_the_cache_stays_bounded(ti
 
     def clips_and_bytes():
         train = GaitDataModule("data", 3).split("train")
-        (stored,) = Path("cache").glob("*/frames.u8")
+        (stored,) = Path("cache").rglob("frames.u8")
         return train.batch(range(len(train)))[0], stored.stat().st_size
 
     expected, size = clips_and_bytes()

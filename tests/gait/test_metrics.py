@@ -16,6 +16,7 @@ from lit_tasks.gait.evaluation.protocols import arrange, read_protocol
 from lit_tasks.gait.evaluation.reports import write_submission, write_view_table
 from tests.gait.inputs import LAYOUTS, scored_set
 from tests.references import assert_digest, numbers
+from tests.support import repaint
 
 EXPECTED = numbers("gait", "OpenGait")
 
@@ -131,6 +132,7 @@ def test_a_run_writes_its_view_matrix_and_tests_on_another_data_set(new_run, tin
     Path("split.json").write_text(json.dumps({"TRAIN_SET": [], "TEST_SET": ["71", "72", "99"]}))
     for subject in "123":
         shutil.copytree(tiny["gait"] / f"00{subject}", f"other/7{subject}")
+    repaint(Path("other"))
     run = new_run("gait").fit()
     header, *rows = csv.reader((run.folder / "val_views.csv").read_text().splitlines())
     matrix = np.array([row[2:] for row in rows], float)

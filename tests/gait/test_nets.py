@@ -6,6 +6,7 @@ import torch
 
 from lit_tasks.core import InputError
 from lit_tasks.core.callbacks.fine_tuning import load_for_new_labels
+from lit_tasks.core.checkpoint.format import read_checkpoint
 from lit_tasks.gait import (
     DeepGaitV2,
     GaitBase,
@@ -58,7 +59,7 @@ def test_opengaits_checkpoint_gives_its_embeddings_and_loss(name):
     (make, classifier), expected = PUBLISHED[name], numbers("gait", "OpenGait")["nets"][name]
     torch.save(opengait_checkpoint(expected["weights"]), "opengait.pt")
     model = GaitRecognition(make(), 74, classifier=classifier).eval()
-    assert "New for" not in load_for_new_labels(model, "opengait.pt")
+    assert "New for" not in load_for_new_labels(model, read_checkpoint("opengait.pt"))
     with torch.no_grad():
         embeddings = model(inputs.clips())
     assert_digest(embeddings, expected["embeddings"], tolerance=1e-5)

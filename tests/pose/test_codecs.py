@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lit_tasks.pose import DARKCodec, HeatmapMSE, HRNetCodec, PoseEstimation, UDPCodec, heatmap_mse
-from lit_tasks.pose.preprocessing import Framing, moved
+from lit_tasks.pose.preprocessing import Framing, transform_points
 from tests.pose import inputs
 from tests.references import assert_digest, numbers
 from tests.support import refusal
@@ -94,7 +94,7 @@ def test_targets_loss_and_points_equal_the_peers_from_box_to_photo(
     matrix = framing.matrix(framing.clip(inputs.BOX[None], np.array([inputs.PHOTO_SIZE]))[0])
     (keypoints, visible), heatmaps = inputs.labels(), torch.tensor(inputs.heatmaps())
     targets, weights = codec.encode(
-        torch.tensor(moved(keypoints, matrix)), torch.tensor(visible), CROP, MAP
+        torch.tensor(transform_points(keypoints, matrix)), torch.tensor(visible), CROP, MAP
     )
     assert_digest(weights, expected["weights"])
     assert_digest(targets, expected["targets"])
@@ -102,7 +102,9 @@ def test_targets_loss_and_points_equal_the_peers_from_box_to_photo(
         if key in expected:
             loss = HeatmapMSE(inputs.JOINT_WEIGHTS, hard, form)(heatmaps, targets, weights)
             assert loss.item() == pytest.approx(expected[key], rel=1e-4)
-    points = moved(codec.decode(heatmaps, CROP)[0].numpy(), cv2.invertAffineTransform(matrix))
+    points = transform_points(
+        codec.decode(heatmaps, CROP)[0].numpy(), cv2.invertAffineTransform(matrix)
+    )
     assert_digest(
         torch.tensor(points - inputs.BOX[:2] - inputs.BOX[2:] / 2), expected["points"], 1e-5
     )

@@ -21,6 +21,7 @@ from tests.released import inputs
         (["paw2LF", "leftear", "rightear", "paw3RF"], None),
         (["paw1", "paw2", "leftear", "rightear"], None),
         (["FL", "leftear", "rightear"], None),
+        (["hip1", "hip2", "leftear", "rightear"], None),
         (
             ["spine1", "spine2", "mid_shoulder", "forehead", "rear", "l_ear", "r_ear"],
             [0, 1, 2, 3, 4, 6, 5],

@@ -149,12 +149,12 @@ def test_test_dev_gets_a_results_file_and_validation_its_pictures(new_run, crowd
         assert cv2.imread(str(run.folder / f"pictures/val_{name}.png")).std() > 10
     assert "data.test_boxes" in refusal(run.command(subcommand="test"), capsys)
     main(run.command("--data.test_boxes=boxes.json", "--model.nms=none", subcommand="test"))
-    results = json.loads(Path(run.folder, "test_results.json").read_text())
-    assert "31 detector boxes of boxes.json" in run.log
+    results = json.loads(Path(run.folder, "scores/data/test_results.json").read_text())
+    assert "31 detector boxes of boxes.json" in capsys.readouterr().out
     assert len(results) == 31
     assert results[-1]["image_id"] == 40
     assert results[0].keys() == {"image_id", "category_id", "keypoints", "score"}
-    assert "test/ap" not in run.metrics
+    assert "test/ap" not in run.other_scores
 
 
 def test_pck_counts_labelled_points_within_a_tenth_of_the_longer_side():

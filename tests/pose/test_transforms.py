@@ -8,7 +8,7 @@ from lit_tasks.core import InputError
 from lit_tasks.core.data.samples import Draw
 from lit_tasks.core.io.images import write_image
 from lit_tasks.pose import PoseDataModule
-from lit_tasks.pose.preprocessing import Framing, moved
+from lit_tasks.pose.preprocessing import Framing, transform_points
 from lit_tasks.pose.skeleton import COCO_SIGMAS, upper_body_mask
 from lit_tasks.pose.transforms import Jitter
 
@@ -46,7 +46,10 @@ def test_half_body_centres_the_upper_half_more_often_than_the_lower():
     matrices = draws(Jitter(0, 0, 0, 1, "uniform", 0.5, upper))
     shares = [
         np.mean(
-            [np.allclose(moved(POINTS[half], m).mean(0), (23.5, 31.5), atol=1e-3) for m in matrices]
+            [
+                np.allclose(transform_points(POINTS[half], m).mean(0), (23.5, 31.5), atol=1e-3)
+                for m in matrices
+            ]
         )
         for half in (upper, ~upper)
     ]

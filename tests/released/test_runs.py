@@ -10,7 +10,7 @@ import torch
 from lit_tasks.cli import main
 from tests.released import inputs
 from tests.released.inputs import RELEASED
-from tests.support import ScoredSamples
+from tests.support import TASKS, ScoredSamples
 
 FINISHED = json.loads((RELEASED / "runs/finished.json").read_text())
 
@@ -48,3 +48,12 @@ def test_a_released_run_is_scored_on_its_own_split(name, monkeypatch):
     # Too few pairs cannot show that rate, so it is no longer given.
     before.pop("val/tar_at_far_1e-3", None)
     assert {key: after[key] for key in before} == pytest.approx(before, abs=0.01)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_checkpoint_of_format_2_knows_its_data_and_its_hold_out(task, monkeypatch):
+    args, scored = released_run(task), ScoredSamples(monkeypatch)
+    checkpoint = RELEASED / f"checkpoints/format2-{task}.ckpt"
+    main(["fit", *args, f"--ckpt_path={checkpoint}", "--trainer.default_root_dir=resumed"])
+    expected = json.loads((RELEASED / "checkpoints/format2-validated.json").read_text())
+    assert scored.names("data") == expected[task]

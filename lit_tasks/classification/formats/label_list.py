@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -18,15 +19,16 @@ LABEL_HEADS = ("label", "labels", "class", "class_name", "category", "target")
 SPLIT_HEADS = ("split", "set", "subset")
 SPLIT_OF = {word: split for split, words in SPLIT_NAMES.items() for word in words}
 # What R, pandas, spreadsheets and databases write for an empty cell.
-NO_VALUE = re.compile(r"|<?NA>?|(?i:#?n/a|nan|null|\\n|#[a-z/0]+[!?])")
+NO_VALUE = re.compile(r"|\?|<?NA>?|NaT|None|(?i:#?n/a|-?nan|null|\\n|#[a-z/0]+[!?])")
 EXAMPLE = "photos/1.jpg,cat"
 
 
 class Lists(NamedTuple):
-    """How to read lists: the header of their labels, and whether an image may be missing."""
+    """How to read lists: the labels' header, whether an image may be missing, known classes."""
 
     label_column: str | None = None
     missing_ok: bool = False
+    classes: Collection[str] = ()
 
 
 def read_label_list(path: Path, split: str, how: Lists) -> dict[str, LabelledImages]:
@@ -43,7 +45,7 @@ def read_label_list(path: Path, split: str, how: Lists) -> dict[str, LabelledIma
         where, fields = f"{path}, line {number}", row + [""] * len(first)
         name, label = fields[image_at].replace("\\", "/"), fields[label_at]
         own = split if split_at is None else SPLIT_OF.get(fields[split_at].lower())
-        if NO_VALUE.fullmatch(label):
+        if NO_VALUE.fullmatch(label) and label not in how.classes:
             raise InputError(
                 f"{where}: {name} has no label, only {label!r}. Give each image one label, and "
                 "rename a class that is really called that."

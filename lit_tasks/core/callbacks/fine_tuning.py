@@ -1,14 +1,13 @@
 """Starting from trained weights, and freezing parts of the net."""
 
 import logging
-from pathlib import Path
 from typing import Any, cast
 
 from lightning import Callback, LightningModule, Trainer
 from torch import nn
 
-from lit_tasks.core.checkpoint.format import read_checkpoint
-from lit_tasks.core.checkpoint.weights import keys_of, load_weights, misfits
+from lit_tasks.core.checkpoint.format import CheckpointFile, read_checkpoint
+from lit_tasks.core.checkpoint.weights import keys_of, load_weights, mismatched_keys
 from lit_tasks.core.data.provenance import Purpose
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.io.paths import typed_path
@@ -37,30 +36,28 @@ class FineTune(Callback):
         self.weights = weights
         self.freeze_backbone_epochs = freeze_backbone_epochs
         self.freeze_batch_norm = freeze_batch_norm
-        self._served: LightningModule | None = None
+        self.file: CheckpointFile | None = None
+        self._loaded_into: LightningModule | None = None
         self._frozen: list[nn.Parameter] = []
         self._frozen_norms: list[nn.Module] = []
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         # A fit in spawned processes leaves only its metrics here.
         if "train/loss" in trainer.callback_metrics:
-            self._served = module
+            self._loaded_into = module
         # The data must follow the weights before it is read. A resumed run may have lost them.
-        if self._is_due(module) and typed_path(str(self.weights)).exists():
-            file = read_checkpoint(str(self.weights))
-            if file.is_ours:
+        if self.weights and self._loaded_into is not module and typed_path(self.weights).exists():
+            self.file = read_checkpoint(self.weights)
+            if self.file.is_ours:
                 purpose: Purpose = "fine_tune" if stage == "fit" else "score"
-                cast(TaskModule, module).load_description(file.description, purpose)
+                cast(TaskModule, module).load_description(self.file.description, purpose)
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if self._is_due(module) and trainer.ckpt_path is None:
-            fitting = trainer.state.fn == "fit"
-            log.info(load_for_new_labels(cast(TaskModule, module), str(self.weights), fitting))
-        self._served = module
-
-    def _is_due(self, module: LightningModule) -> bool:
-        """Only once for a module, since loading again would undo its training."""
-        return self.weights is not None and self._served is not module
+        # Only once for a module, since loading again would undo its training.
+        due = self._loaded_into is not module and trainer.ckpt_path is None
+        if due and (file := self.file or (self.weights and read_checkpoint(self.weights))):
+            log.info(load_for_new_labels(cast(TaskModule, module), file, trainer.state.fn == "fit"))
+        self._loaded_into, self.file = module, None
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.state.fn != "fit":
@@ -91,14 +88,14 @@ class FineTune(Callback):
             parameter.grad = None
 
 
-def load_for_new_labels(module: TaskModule, path: str | Path, to_fine_tune: bool = True) -> str:
+def load_for_new_labels(module: TaskModule, file: CheckpointFile, to_fine_tune: bool = True) -> str:
     """Load all but a head that is for other labels, and return a report of what loaded."""
-    file, same_names = read_checkpoint(path), True
-    if file.is_ours:
-        module.load_description(file.description, "fine_tune" if to_fine_tune else "score")
-        same_names = file.description["names"] in (None, module.names)
+    path, same_names = (
+        file.path,
+        not file.is_ours or file.description["names"] in (None, module.names),
+    )
     weights, head = module.convert_state_dict(file.weights), keys_of(module.label_layer, module)
-    new = set() if same_names and not head & misfits(weights, module) else head
+    new = set() if same_names and not head & mismatched_keys(weights, module) else head
     if new and not (to_fine_tune or module.open_set):
         raise InputError(
             f"{path} has no head for this data's labels. Fine-tune it with `fit` first."

@@ -87,7 +87,7 @@ def _from_format_1(saved: Any, content: dict[str, Any]) -> Description:
         | {
             "format": 2,
             "preprocessing": known and FORMAT_1_PREPROCESSING.get(saved["task"], {}) | known,
-            "split": {"pool": None, "val": None, "held_out": "", "format_1": True},
+            "split": {"train": None, "val": None, "held_out": "", "format_1": True},
             "impostors": None,
         }
     )

@@ -3,7 +3,7 @@
 from typing import Any
 
 
-def settle_loop_state(checkpoint: dict[str, Any]) -> None:
+def fix_loop_progress(checkpoint: dict[str, Any]) -> None:
     """Mend Lightning's progress counters in the two cases where it would not resume in place."""
     loop = checkpoint.get("loops", {}).get("fit_loop")
     if not loop:

@@ -4,13 +4,13 @@ import functools
 import importlib
 import inspect
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torchmetrics import Metric
@@ -54,39 +54,26 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
             bound = signature.bind(self, *args, **kwargs)
             # Defaults are kept too, since a later release may change them.
             bound.apply_defaults()
-            vars(self)["init_args"] = {}
+            arguments = dict(list(bound.arguments.items())[1:])
             for parameter in parameters:
-                value = bound.arguments[parameter.name]
-                if parameter.kind is Parameter.VAR_POSITIONAL:
-                    names = (
-                        n for n in _base_arguments(type(self)) if n not in signature.parameters
-                    )
-                    self.init_args |= dict(zip(names, value, strict=False))
-                elif parameter.kind is Parameter.VAR_KEYWORD:
-                    self.init_args |= value
-                else:
-                    self.init_args[parameter.name] = value
+                if parameter.kind is Parameter.VAR_KEYWORD:
+                    arguments |= arguments.pop(parameter.name)
+                elif parameter.kind is Parameter.VAR_POSITIONAL and not arguments[parameter.name]:
+                    del arguments[parameter.name]
+            vars(self)["init_args"] = arguments
         init(self, *args, **kwargs)
 
     return recording_init
 
 
-def _base_arguments(cls: type) -> Iterator[str]:
-    """The names of a subclass's ``*args``: those of the constructor that it passes them to."""
-    for base in cls.__mro__:
-        parameters = inspect.signature(vars(base).get("__init__", base.__init__)).parameters  # type: ignore[misc]
-        if all(p.kind is not Parameter.VAR_POSITIONAL for p in parameters.values()):
-            yield from list(parameters)[1:]
-            return
-
-
 def _construct(cls: Any, arguments: dict[str, Any]) -> Any:
-    """Call a class with recorded arguments, by position if it has ``*args`` and no ``**kwargs``."""
-    kinds = {name: p.kind for name, p in inspect.signature(cls).parameters.items()}
-    if Parameter.VAR_KEYWORD in kinds.values() or Parameter.VAR_POSITIONAL not in kinds.values():
-        return cls(**arguments)
-    named = {k: v for k, v in arguments.items() if kinds.get(k) is Parameter.KEYWORD_ONLY}
-    return cls(*(v for k, v in arguments.items() if k not in named), **named)
+    """Call a class with recorded arguments, where its ``*args`` are a list under their name."""
+    parameters = list(inspect.signature(cls).parameters.values())
+    for place, parameter in enumerate(parameters):
+        if parameter.kind is Parameter.VAR_POSITIONAL and parameter.name in arguments:
+            *first, rest = (arguments.pop(one.name) for one in parameters[: place + 1])
+            return cls(*first, *rest, **arguments)
+    return cls(**arguments)
 
 
 def class_path(cls: Any) -> str:
@@ -99,7 +86,7 @@ def class_path(cls: Any) -> str:
 
 def describe(value: Any) -> Any:
     """``value`` as plain data. An object that cannot be described becomes ``{"opaque": ...}``."""
-    if isinstance(value, np.generic | np.ndarray):
+    if isinstance(value, np.generic | np.ndarray | Tensor):
         return value.tolist()
     if value is None or type(value) in (bool, int, float, str):
         return value

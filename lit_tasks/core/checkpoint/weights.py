@@ -17,7 +17,7 @@ def with_prefix(weights: dict[str, Any], module: nn.Module) -> dict[str, Any]:
     return {prefix + key: value for key, value in weights.items()}
 
 
-def misfits(weights: dict[str, Any], module: nn.Module) -> set[str]:
+def mismatched_keys(weights: dict[str, Any], module: nn.Module) -> set[str]:
     """The names that are missing, extra or of another shape."""
     # Old files and those of frozen norms do not count their batches.
     own, found = (
@@ -31,7 +31,7 @@ def load_weights(
     module: nn.Module, weights: dict[str, Any], source: object, skip: Collection[str] = ()
 ) -> None:
     """Load all but the names in ``skip``. The rest must fit. ``source`` is for the error."""
-    if wrong := sorted(misfits(weights, module) - set(skip)):
+    if wrong := sorted(mismatched_keys(weights, module) - set(skip)):
         raise InputError(
             f"{source} does not fit this net: {len(wrong)} weights are missing, extra or of "
             f"another shape ({some_of(wrong, 3)}). Use the net's settings that it was saved with."

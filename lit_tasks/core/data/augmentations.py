@@ -11,6 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.transforms.v2.functional import rgb_to_grayscale
 
+from lit_tasks.core.checkpoint.rebuild import Rebuildable
+
 
 def uniform(pixels: Tensor, low: float, high: float) -> Tensor:
     """One draw per sample, shaped ``[B, 1, 1, 1]``."""
@@ -24,7 +26,7 @@ def sometimes(probability: float, changed: Tensor, pixels: Tensor) -> Tensor:
     return torch.where(uniform(pixels, 0, 1) < probability, changed, pixels)
 
 
-class RandomFlip(nn.Module):
+class RandomFlip(Rebuildable, nn.Module):
     """Mirror left to right.
 
     Args:
@@ -39,7 +41,7 @@ class RandomFlip(nn.Module):
         return sometimes(self.probability, pixels.flip(-1), pixels)
 
 
-class RandomShift(nn.Module):
+class RandomShift(Rebuildable, nn.Module):
     """Pad with black and crop back to size.
 
     Args:
@@ -57,7 +59,7 @@ class RandomShift(nn.Module):
         return windows[torch.arange(count, device=pixels.device), :, top, left]
 
 
-class RandomAffine(nn.Module):
+class RandomAffine(Rebuildable, nn.Module):
     """Rotate about the centre, zoom, shear and shift, in one bilinear warp.
 
     Args:
@@ -97,7 +99,7 @@ class RandomAffine(nn.Module):
         return sometimes(self.probability, warped, pixels)
 
 
-class RandomLighting(nn.Module):
+class RandomLighting(Rebuildable, nn.Module):
     """Change brightness, contrast and saturation.
 
     Args:
@@ -129,7 +131,7 @@ class RandomLighting(nn.Module):
         return sometimes(self.probability, changed.clamp_(0, 1), pixels)
 
 
-class RandomErase(nn.Module):
+class RandomErase(Rebuildable, nn.Module):
     """Black out a rectangle.
 
     Args:

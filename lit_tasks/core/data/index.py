@@ -1,8 +1,9 @@
 """Images by number, wherever they are stored, and their labels."""
 
+import hashlib
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -38,6 +39,13 @@ class Images:
     def names(self) -> np.ndarray | None:
         """Each file's name within the data set, as bytes; None where a place is all that it has."""
         return None
+
+    @property
+    def keys(self) -> np.ndarray:
+        """A number for each image that stays the same in any subset."""
+        return (
+            np.arange(len(self), dtype=np.uint64) if self.names is None else name_keys(self.names)
+        )
 
     def digest(self, index: int) -> str | None:
         """A short name for an image's content, or None if that is not the same each time."""
@@ -112,6 +120,10 @@ class Subset(Images):
     def names(self) -> np.ndarray | None:
         return None if self.images.names is None else self.images.names[self.rows]
 
+    @property
+    def keys(self) -> np.ndarray:
+        return self.images.keys[self.rows]
+
     def digest(self, index: int) -> str | None:
         return self.images.digest(int(self.rows[index]))
 
@@ -157,6 +169,18 @@ def check_some_are_left(scored: np.ndarray, what: str, where: Path) -> None:
         log.info(f"Keeping {scored.sum():,} {what} out of training, since they are scored.")
 
 
-def tolerated(size: int) -> float:
+def max_unreadable(size: int) -> float:
     """How many of so many files may be unreadable: a few or a hundredth, and never half."""
     return min(max(ALWAYS_TOLERATED, MAX_UNREADABLE_SHARE * size), (size - 1) / 2)
+
+
+def name_keys(names: np.ndarray | Sequence[str]) -> np.ndarray:
+    """A 64-bit hash of each name."""
+    if not isinstance(names, np.ndarray):
+        names = np.array([os.fsencode(name) for name in names], np.bytes_)
+    columns = np.ascontiguousarray(names).view(np.uint8).reshape(len(names), names.itemsize).T
+    factors = np.frombuffer(hashlib.shake_128().digest(8 * len(columns)), "<u8")
+    keys = np.zeros(len(names), np.uint64)
+    for column, factor in zip(columns, factors, strict=True):
+        keys += column * factor
+    return keys

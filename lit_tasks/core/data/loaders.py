@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from lit_tasks.core.data.index import tolerated
+from lit_tasks.core.data.index import max_unreadable
 from lit_tasks.core.data.samples import Draw, Samples
 from lit_tasks.core.data.workers import start_worker
 from lit_tasks.core.errors import InputError
@@ -35,7 +35,7 @@ class Batches(Dataset[Any]):
         return self.samples[key]
 
     def __getitems__(self, keys: Sequence[Any]) -> Any:
-        return self.samples.batch(keys)
+        return None if keys == [None] else self.samples.batch(keys)
 
 
 class TrainingBatches(Batches):
@@ -62,7 +62,7 @@ class ScoringBatches(Batches):
 
     def __getitems__(self, keys: Sequence[int]) -> tuple[Any, list[str]]:
         try:
-            return self.samples.batch(keys), []
+            return super().__getitems__(keys), []
         except InputError:
             faults = {key: fault for key in keys if (fault := self.samples.fault_of(key))}
         readable = [key for key in keys if key not in faults]
@@ -88,7 +88,7 @@ class Unreadable:
         """Count a fault, and stop if there are too many."""
         self.faults[fault] = None
         judged = min(self.size, max(self.drawn, MIN_SAMPLES_JUDGED))
-        if len(self.faults) > tolerated(judged):
+        if len(self.faults) > max_unreadable(judged):
             raise InputError(
                 f"{fault}\nUnreadable so far: {len(self.faults):,}, which is too many of "
                 f"{judged:,} samples. `lit-tasks inspect` lists them all."

@@ -3,7 +3,7 @@
 The samplers are ``DistributedSampler``s that yield flat keys, which Lightning leaves alone.
 """
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -65,8 +65,8 @@ class TrainSampler(DistributedSampler[Draw]):
 class EvalSampler(DistributedSampler[int]):
     """Each sample once. Ranks get runs of whole batches, so batches are the same on any number.
 
-    A rank with no sample is ``idle`` and loads a stand-in, since DDP's first forward pass waits
-    for every rank.
+    A rank with no sample gets the key None, and so one batch that is None, since DDP's first
+    forward pass waits for every rank.
     """
 
     def __init__(self, dataset: Sized, batch_size: int, world_size: int = 1, rank: int = 0) -> None:
@@ -74,8 +74,7 @@ class EvalSampler(DistributedSampler[int]):
         num_batches = -(-len(dataset) // batch_size)
         first, end = (-(-num_batches * r // world_size) * batch_size for r in (rank, rank + 1))
         own = range(first, min(end, len(dataset)))
-        self.idle = not own
-        self._indices = own or range(1)
+        self._indices: Sequence[Any] = own or [None]
 
     def __len__(self) -> int:
         return len(self._indices)

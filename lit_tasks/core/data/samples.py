@@ -80,6 +80,11 @@ class Samples(Dataset[Any]):
         """What the samples are made from, by which a run recognises them later."""
         return None
 
+    @property
+    def label_keys(self) -> Any:
+        """A uint64 of each file's labels, or 0 without any; None if its name says those."""
+        return None
+
     def fault_of(self, key: int | Draw) -> str | None:
         """Why a sample cannot be read, if it cannot."""
         try:

@@ -21,7 +21,9 @@ MAX_PIXELS = 178_956_970
 MAX_FILE_BYTES = 2**30
 JPEG_END = b"\xff\xd9"
 FULL_16_BITS, FULL_12_BITS = 2**16 - 1, 2**12 - 1
-LIGHT_INK = 200
+LIGHT_INK = 230
+# So many of a file's brightest values may be hot pixels.
+HOT_VALUES = 16
 SIDEWAYS = (5, 6, 7, 8)
 # What each EXIF orientation asks for: whether to mirror, and then quarter turns anticlockwise.
 ORIENTATIONS = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}
@@ -63,10 +65,9 @@ def decode_image(
         pixels = _to_8_bits(pixels, decoding.get("white_level"), source)
     if alpha is None or decoding.get("transparency") == "hidden":
         return pixels
-    # White, as on a page, unless all the ink is light and would vanish there.
-    background = (
-        0 if pixels[alpha[..., 0] > 127].min(initial=255) >= LIGHT_INK and alpha.any() else 255
-    )
+    # White, as on a page, unless the ink is so light that it would vanish there.
+    ink = (pixels.min(2, keepdims=True) * alpha.astype(np.float32)).sum() / max(1, alpha.sum())
+    background = 0 if ink >= LIGHT_INK else 255
     return (background + (pixels - np.float32(background)) * alpha / 255).round().astype(np.uint8)
 
 
@@ -137,7 +138,9 @@ def white_level_of(paths: Iterable[Path]) -> int | None:
     for path in (path for path in paths if path.suffix.lower() not in (".jpg", ".jpeg")):
         with suppress(InputError):
             pixels, _ = decode_pixels(image_bytes(path), path)
-            tops += [int(pixels.max())] if pixels.dtype == np.uint16 else []
+            if pixels.dtype == np.uint16:
+                place = -min(HOT_VALUES, pixels.size)
+                tops.append(int(np.partition(pixels, place, axis=None)[place]))
     return 2 ** max(8, max(tops).bit_length()) - 1 if tops else None
 
 

@@ -4,9 +4,11 @@ import json
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from filelock import FileLock, Timeout
 
 from lit_tasks.core.errors import InputError, RunError
 from lit_tasks.core.io.paths import kind_of_file, with_suffix_added
@@ -77,3 +79,12 @@ def failed_writes_named(path: Path) -> Iterator[None]:
             f"Could not write {path}: {cause.strerror}.{kept} "
             "Free some space or mend the permissions, then run the same command again."
         ) from cause
+
+
+def hold_lock(path: Path, wait: float, refusal: str) -> AbstractContextManager[Any]:
+    """Keep other processes out of a folder. The system frees the lock if this one is killed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(path).acquire(timeout=wait)
+    except Timeout:
+        raise InputError(refusal) from None

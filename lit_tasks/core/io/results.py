@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.io.files import atomic_write
+from lit_tasks.core.io.files import atomic_write, hold_lock
 from lit_tasks.core.io.tables import write_csv
 
 STAGING, EMBEDDINGS, UNREADABLE = ".predicting", "embeddings.npy", "unreadable.csv"
@@ -42,14 +41,9 @@ class ResultFolder:
     def held(self) -> Iterator[None]:
         """Keep other predictions out, and clear up afterwards. One rank must call it."""
         lock = self.path / f"{STAGING}.lock"
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(lock).acquire(timeout=0)
-        except Timeout:
-            raise InputError(
-                f"Another predict is writing to {self.path}. Choose another --output."
-            ) from None
-        with held:
+        with hold_lock(
+            lock, 0, f"Another predict is writing to {self.path}. Choose another --output."
+        ):
             try:
                 shutil.rmtree(self.staging, ignore_errors=True)
                 self.staging.mkdir()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from lightning import Trainer
 from torch.optim import Optimizer
@@ -50,14 +50,18 @@ class Optimization:
         if isinstance(schedule, partial) and OneCycleLR in (schedule.func, *schedule.args):
             given = schedule.keywords.get("total_steps") or schedule.keywords.get("epochs")
             schedule = schedule if given else partial(schedule, total_steps=total)
+            if isinstance(peak := schedule.keywords.get("max_lr"), int | float):
+                # One number would undo the layers' own rates, and the scaling to the batch.
+                lr = cast(Any, trainer.lightning_module).lr
+                peaks = [peak * (group["lr"] / lr) for group in optimizer.param_groups]
+                schedule = partial(schedule, max_lr=peaks)
         scheduler = schedule(optimizer)
         interval = "step" if isinstance(scheduler, PER_STEP_SCHEDULERS) else "epoch"
         config = {"scheduler": scheduler, "interval": interval} | (self.lr_scheduler_config or {})
         if isinstance(scheduler, ReduceLROnPlateau):
             headline = getattr(trainer.lightning_module, "headline", "")
-            config.setdefault(
-                "monitor", "val/loss" if scheduler.mode == "min" else f"val/{headline}"
-            )
+            usual = "val/loss" if scheduler.mode == "min" else f"val/{headline}"
+            config.setdefault("monitor", getattr(scheduler, "monitor", usual))
             config["reduce_on_plateau"] = not str(config["monitor"]).startswith("val/")
         return config
 
@@ -80,6 +84,16 @@ def step_on_plateau(trainer: Trainer, scores: Mapping[str, Any]) -> None:
                     f"{some_of(scores)}. Set the monitor of model.lr_scheduler_config."
                 )
             config.scheduler.step(float(scores[str(config.monitor)]))
+
+
+def is_scheduled_validation(trainer: Trainer, every_n_epochs: int | None) -> bool:
+    """Lightning also validates when it is told to stop, which an unbroken run would not."""
+    if not trainer.should_stop:
+        return True
+    loop = trainer.fit_loop.epoch_loop
+    batches = 1 + (loop.total_batch_idx if every_n_epochs is None else loop.batch_idx)
+    in_turn = (trainer.current_epoch + 1) % (every_n_epochs or 1) == 0
+    return in_turn and batches % (trainer.val_check_batch or math.inf) == 0
 
 
 def steps_per_epoch(trainer: Trainer) -> float:

@@ -92,22 +92,22 @@ def check_pair_set_exists(path: Path) -> None:
         )
 
 
-def open_pair_sets(paths: Sequence[Path]) -> dict[str, PairSet]:
+def open_pair_sets(paths: Sequence[Path], missing_ok: bool = False) -> dict[str, PairSet]:
     """Sets by the name of their file, and of its folder too where that is needed."""
     for path in paths:
         check_pair_set_exists(path)
     for names in ([p.stem for p in paths], [f"{p.parent.name}-{p.name}" for p in paths]):
         if len(set(names)) == len(paths):
-            return dict(zip(names, map(_open_pair_set, paths), strict=True))
+            return {n: _open_pair_set(p, missing_ok) for n, p in zip(names, paths, strict=True)}
     raise InputError(f"Two pair sets have one name: {some_of(paths)}. Rename or remove one.")
 
 
-def _open_pair_set(path: Path) -> PairSet:
+def _open_pair_set(path: Path, missing_ok: bool) -> PairSet:
     if path.is_dir():
         return read_ijb(path) if is_ijb(path) else drawn_from(open_identities(path))
     if path.suffix.lower() == ".bin":
         return read_pair_bin(path)
-    paths, rows = read_any_pair_list(path)
+    paths, rows = read_any_pair_list(path, missing_ok)
     names, people = np.unique(
         [paths[row].parent.name for row in range(len(paths))], return_inverse=True
     )
@@ -117,8 +117,8 @@ def _open_pair_set(path: Path) -> PairSet:
     return PairSet(ImageFiles(paths), pairs, names.tolist())
 
 
-def read_any_pair_list(path: Path) -> tuple[PathList, np.ndarray]:
-    return read_lfw_pairs(path) if is_lfw_list(path) else read_pair_list(path)
+def read_any_pair_list(path: Path, missing_ok: bool = False) -> tuple[PathList, np.ndarray]:
+    return (read_lfw_pairs if is_lfw_list(path) else read_pair_list)(path, missing_ok)
 
 
 def drawn_from(identities: LabelledImages) -> PairSet:

@@ -28,7 +28,7 @@ def is_lfw_list(path: Path) -> bool:
     return not names_images and any(map(_pair, text.splitlines()))
 
 
-def read_lfw_pairs(path: Path) -> tuple[PathList, np.ndarray]:
+def read_lfw_pairs(path: Path, missing_ok: bool = False) -> tuple[PathList, np.ndarray]:
     """The distinct images, and rows ``(first, second, same)`` that index them.
 
     The people's folders lie beside the file, or in a folder that does.
@@ -47,7 +47,7 @@ def read_lfw_pairs(path: Path) -> tuple[PathList, np.ndarray]:
         for image in (pair[:2], pair[2:]):
             if image not in ids:
                 ids[image] = len(ids)
-                names.append(_image_name(folder, *image, where))
+                names.append(_image_name(folder, *image, where, missing_ok))
         rows.append((ids[pair[:2]], ids[pair[2:]], pair[0] == pair[2]))
     if len({same for *_, same in rows}) < 2:
         raise InputError(f"{path} needs pairs of both kinds: `name 1 2` and `name 1 other 2`.")
@@ -65,9 +65,11 @@ def _folder_with(person: str, path: Path) -> Path:
     return folders[0] if folders else path.parent
 
 
-def _image_name(folder: Path, person: str, number: int, where: str) -> str:
+def _image_name(folder: Path, person: str, number: int, where: str, missing_ok: bool) -> str:
     stem = f"{person}/{person}_{number:04d}"
     for suffix in (*IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES)):
         if (folder / f"{stem}{suffix}").is_file():
             return f"{stem}{suffix}"
+    if missing_ok:
+        return f"{stem}.jpg"
     raise InputError(f"{where}: there is no image {folder / stem}.jpg. Put the images by the list.")

@@ -11,7 +11,7 @@ from lit_tasks.core.io.tables import read_image_table
 SAME = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0}
 
 
-def read_pair_list(path: Path) -> tuple[PathList, np.ndarray]:
+def read_pair_list(path: Path, missing_ok: bool = False) -> tuple[PathList, np.ndarray]:
     """The distinct images, and rows ``(first, second, same)`` that index them.
 
     Paths are relative to the file.
@@ -27,7 +27,7 @@ def read_pair_list(path: Path) -> tuple[PathList, np.ndarray]:
             )
         names = [name.replace("\\", "/") for name in fields[:2]]
         for name in names:
-            if name not in ids and not (path.parent / name).is_file():
+            if name not in ids and not (missing_ok or (path.parent / name).is_file()):
                 raise InputError(
                     f"{where}: there is no image {path.parent / name}. "
                     "Paths are relative to the pair list."

@@ -10,6 +10,7 @@ import itertools
 import json
 import logging
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -109,7 +110,7 @@ def write_store(
         return
     listed = _read_list(folder / UNFINISHED)
     begun_alike = listed[:1] == [header] and all(
-        _is(*pair) for pair in zip(listed[1:2], wanted, strict=False)
+        _matches(*pair) for pair in zip(listed[1:2], wanted, strict=False)
     )
     if (folder / FRAMES).exists() and not begun_alike:
         raise other_data
@@ -124,12 +125,15 @@ def update_store(
 ) -> StoredSequences:
     """Add what is new or changed to a store in the cache, which is never finished.
 
-    Old frames stay where they are, for the runs that are reading them, until they are the most.
+    Old frames stay where they are, for the runs that are reading them. Once they are the most, the
+    store starts again under a new name, so that such a run stops and does not read others.
     """
     header, wanted = {"format": FORMAT_VERSION, "size": size}, set(stamps)
-    done = _whole(folder, _read_list(folder / UNFINISHED), header)
+    folder = next(folder.glob("[0-9]*"), folder / "0")
+    done = _complete_entries(folder, _read_list(folder / UNFINISHED), header)
     if 2 * sum(entry[3] for entry in done if entry[4] in wanted) < sum(entry[3] for entry in done):
-        done = []
+        shutil.rmtree(folder)
+        done, folder = [], folder.with_name(str(int(folder.name) + 1))
     known = {entry[4] for entry in done}
     if new := [row for row, stamp in enumerate(stamps) if stamp not in known]:
         _append(
@@ -176,11 +180,11 @@ def _read_list(path: Path) -> list[Any]:
     return [json.loads(line) for line in read_text(path).split("\n")[:-1]] if path.exists() else []
 
 
-def _is(entry: list[Any], wanted: list[str]) -> bool:
+def _matches(entry: list[Any], wanted: list[str]) -> bool:
     return [*entry[:3], entry[4]] == wanted
 
 
-def _whole(folder: Path, listed: list[Any], header: dict[str, int]) -> list[Any]:
+def _complete_entries(folder: Path, listed: list[Any], header: dict[str, int]) -> list[Any]:
     """The first listed entries, as far as they have their frames."""
     if listed[:1] != [header] or not (folder / FRAMES).exists():
         return []
@@ -192,5 +196,5 @@ def _reusable(
     folder: Path, listed: list[Any], header: dict[str, int], wanted: list[list[str]]
 ) -> list[Any]:
     """The first of those that are the ones wanted."""
-    pairs = zip(_whole(folder, listed, header), wanted, strict=False)
-    return [entry for entry, _ in itertools.takewhile(lambda pair: _is(*pair), pairs)]
+    pairs = zip(_complete_entries(folder, listed, header), wanted, strict=False)
+    return [entry for entry, _ in itertools.takewhile(lambda pair: _matches(*pair), pairs)]

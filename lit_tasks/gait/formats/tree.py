@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from lit_tasks.core.data.index import Images, tolerated
+from lit_tasks.core.data.index import Images, max_unreadable
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.io.decoding import Decoding
 from lit_tasks.core.io.folders import files_in, own_images, subfolders
@@ -28,7 +28,7 @@ def check_length(frames: int, source: Path) -> None:
 
 def report_faults(faults: list[str], files: int) -> None:
     """Name those of so many files that were left out, unless they are too many."""
-    if len(faults) > tolerated(files):
+    if len(faults) > max_unreadable(files):
         raise InputError(
             f"{faults[0]}\nUnreadable in all: {len(faults):,} files, which is too many."
         )
@@ -101,6 +101,9 @@ class SequenceFiles(Images):
         if (name := self._names[index]) in self._damaged:
             raise InputError(f"{name} has a damaged file.")
         return self.sequences.read(self._row_of[name], np.zeros(1, int))
+
+    def name_of(self, index: int) -> str:
+        return self._names[index]
 
     @property
     def names(self) -> np.ndarray:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lit_tasks.core.checkpoint.rebuild import Rebuildable
+from lit_tasks.core.errors import InputError
 from lit_tasks.pose.codecs.peaks import peaks_of
 
 Axis = tuple[float, float]
@@ -41,6 +42,11 @@ class Codec(Rebuildable):
 
         The weight is 0 where a point is unlabelled, or too far outside for its Gaussian to show.
         """
+        if keypoints.shape[2] != 2:
+            raise InputError(
+                f"The keypoints are {list(keypoints.shape)}. "
+                "Give [B, K, 2], and visible [B, K] apart."
+            )
         shown, gaussians, reach = visible[..., None] > 0, [], 3 * self.sigma
         places = keypoints.float().flip(-1).split(1, -1)
         for place, axis, length in zip(

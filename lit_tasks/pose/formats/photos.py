@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from lit_tasks.core.data.index import ImageFiles, tolerated
+from lit_tasks.core.data.index import ImageFiles, max_unreadable
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.io.decoding import (
     SIDEWAYS,
@@ -48,7 +48,7 @@ class Photos(ImageFiles):
         """Read the headers of some, and settle which way up ``source`` labelled them."""
         numbers = np.unique(numbers)
         missing = [path for n in numbers if not (path := self.paths[n]).is_file()]
-        if len(missing) > missing_ok * tolerated(len(numbers)):
+        if len(missing) > missing_ok * max_unreadable(len(numbers)):
             raise InputError(
                 f"{source} names missing images: {some_of(missing, 3)}. Check data.images."
             )
