@@ -39,7 +39,7 @@ def plain_loop(folder):
 
     def load(split):
         source = read_idx_split(folder, split)
-        pixels = torch.from_numpy(source.images).permute(0, 3, 1, 2) / 127.5 - 1
+        pixels = torch.from_numpy(source.images.pixels).permute(0, 3, 1, 2) / 127.5 - 1
         return pixels.to(device), torch.from_numpy(source.labels).to(device)
 
     (images, labels), (test_images, test_labels) = load("train"), load("test")

@@ -173,9 +173,13 @@ class FaceDataModule(TaskDataModule):
             or found.images.names is None
         ):
             return scored
-        # Only a list can name them, and another test set may take long to open.
-        tested = [p for p in self._pair_paths("test") if p.is_file() and p.suffix.lower() != ".bin"]
-        sets = *self._pair_sets("val").values(), *layout.open_pair_sets(tested).values()
+        # A .bin has no names, and a test folder may take long to open.
+        val, test = (
+            [path for path in self._pair_paths(split) if path.suffix.lower() != ".bin"]
+            for split in ("val", "test")
+        )
+        sets = [*layout.open_pair_sets([path for path in test if path.is_file()]).values()]
+        sets += self._pair_sets("val").values() if val else ()
         scored[found.labels[listed_twice(found.images, (one.images for one in sets))]] = True
         check_some_are_left(scored, "people", self.folder)
         return scored
