@@ -385,6 +385,7 @@ def test_a_tools_word_for_no_value_is_no_class(empty):
     ("header", "order"),
     [
         ("file,x1,x2,x3,x4,x5,y1,y2,y3,y4,y5", [0, 2, 4, 6, 8, 1, 3, 5, 7, 9]),
+        ("file,y5,y4,y3,y2,y1,x5,x4,x3,x2,x1", [9, 7, 5, 3, 1, 8, 6, 4, 2, 0]),
         ("file,y1,x1,y2,x2,y3,x3,y4,x4,y5,x5", [1, 0, 3, 2, 5, 4, 7, 6, 9, 8]),
         (
             ",".join(f"{p}_{a}" for p in ("lefteye", "righteye", "nose", "lm", "rm") for a in "xy"),

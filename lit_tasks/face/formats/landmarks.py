@@ -47,8 +47,9 @@ def _coordinates(row: list[str], header: list[str]) -> list[str]:
     """x and y of each point in turn: by a header that names five of each, or else as they come."""
     # CelebA's header has no name for the image's column.
     first = int(len(header) == 10)
+    by_number = sorted(enumerate(header), key=lambda column: re.findall(r"\d", column[1]))
     xs, ys = (
-        [first + place for place, head in enumerate(header) if re.search(pattern, head)]
+        [first + place for place, head in by_number if re.search(pattern, head)]
         for pattern in (rf"(?<![a-z]){axis}(?![a-z])" for axis in "xy")
     )
     if len(xs) == len(ys) == 5:
