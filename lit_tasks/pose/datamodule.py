@@ -255,9 +255,8 @@ class PoseDataModule(TaskDataModule):
     @property
     def _examples(self) -> Annotations:
         """The labels that open settings are judged from. Scoring need not read training's."""
-        alone = self._keeper.purpose == "score" and not (
-            self.whole_frames and self._path_of("train")
-        )
+        scoring = self._keeper.purpose == "score"
+        alone = not self._path_of("train") or (scoring and not self.whole_frames)
         splits = ("val", "test", "train") if alone else ("train", "val")
         return next(checked for split in splits if (checked := self._checked(split)))[0]
 

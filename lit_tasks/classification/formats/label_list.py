@@ -12,8 +12,8 @@ import numpy as np
 from lit_tasks.core.data.index import ImageFiles, LabelledImages
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.folders import SPLIT_NAMES, is_image_name, natural_order
+from lit_tasks.core.io.image_table import ImageTable, read_image_table
 from lit_tasks.core.io.paths import PathList
-from lit_tasks.core.io.tables import ImageTable, read_image_table
 
 LABEL_HEADS = ("label", "labels", "class", "class_name", "category", "target")
 SPLIT_HEADS = ("split", "set", "subset")

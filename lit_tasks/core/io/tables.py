@@ -1,86 +1,98 @@
-"""Tables in text files: users' lists of images, and our own CSV files."""
+"""Tables in text files: users', however they were saved, and our own CSV files."""
 
 import codecs
 import csv
+import json
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.files import atomic_write, read_text
-from lit_tasks.core.io.folders import is_image_name
 
 SEPARATORS = "\t;|, "
 FORMULA = re.compile(r"(?![-+]?[\d.]+$)[-=+@\t\r]")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+ITEM_SEPARATOR = "\x1f"
+"""Joins the items of a JSON array into one field."""
+SNIFFED_LINES = 40
 
 
-class ImageTable(NamedTuple):
-    """The header's lower-case fields, if there is one, and each row's fields by line number."""
+def read_rows(
+    path: Path, is_key: Callable[[str], object] = bool
+) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the stripped fields of each row that has any.
 
-    header: list[str]
-    rows: dict[int, list[str]]
-
-
-def read_image_table(path: Path, example: str) -> ImageTable:
-    """A table in which each row names an image file. ``example`` is a good row, for errors.
-
-    Fields are parted by tabs, semicolons, bars, commas or spaces, and may be quoted. Titles above
-    the header, comments and empty rows are skipped.
+    Fields are parted by tabs, semicolons, bars, commas or spaces, and may be quoted. Of these, the
+    one counts that sets apart the most fields for which ``is_key`` holds. JSON records become a
+    header, on line 0, and rows.
     """
-    above: dict[int, str] = {}
-    rows: dict[int, list[str]] = {}
-    header: list[str] = []
-    separators = SEPARATORS
-
-    def refusal(number: int, line: str) -> InputError:
-        return InputError(f"{path}, line {number}: expected a row like `{example}`: {line[:80]!r}.")
-
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if not line.strip(f'{SEPARATORS}"'):
-            continue
-        for separator in separators:
-            fields = _fields(line, separator)
-            if len(fields) > 1 and any(map(is_image_name, fields)):
-                break
-        else:
-            fields = []
-        if line.lstrip().startswith("#") and not (fields and (path.parent / fields[0]).is_file()):
-            continue
-        if fields:
-            if not rows:
-                separators = separator + SEPARATORS
-                heads = (_fields(text.lower(), separator) for text in reversed(above.values()))
-                header = next((head for head in heads if sum(map(bool, head)) > 1), [])
-            rows[number] = fields
-        elif rows or is_image_name(line.strip()):
-            raise refusal(number, line)
-        else:
-            above[number] = line
-    if not rows:
-        raise InputError(f"{path} names no image file. Expected rows like `{example}`.")
-    for number, line in above.items():
-        if _is_mistyped_row(_fields(line, separators[0]), list(rows.values())):
-            raise refusal(number, line)
-    return ImageTable(header, rows)
-
-
-def _is_mistyped_row(fields: list[str], rows: list[list[str]]) -> bool:
-    """Unlike a title or a header, it has values that the rows below have too."""
-    # pandas numbers the columns that have no names.
-    if len(fields) != len(rows[0]) or fields == [str(place) for place in range(len(fields))]:
-        return False
-    places = [place for place, field in enumerate(rows[0]) if field and not is_image_name(field)]
-    return bool(places) and all(any(r[p : p + 1] == [fields[p]] for r in rows) for p in places)
-
-
-def _fields(line: str, separator: str) -> list[str]:
-    text = line.strip() if separator == " " else line
+    lines = read_text(path).split("\n")
+    if path.suffix.lower() in JSON_SUFFIXES:
+        yield from _json_rows(lines, path)
+        return
+    filled = [line for line in lines if line.strip(f'{SEPARATORS}"')]
+    sample = filled[:: max(1, len(filled) // SNIFFED_LINES)]
+    separator = max(SEPARATORS, key=lambda one: _fit(sample, one, is_key))
+    reader, number = _reader(lines, separator), 1
     try:
-        fields = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+        for fields in reader:
+            if reader.line_num > number:
+                # A stray quote would swallow the rows below it.
+                next(csv.reader(lines[number - 1 : reader.line_num], reader.dialect, strict=True))
+            if any(fields := list(map(str.strip, fields))):
+                yield number, fields
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {number}: {error}. Check its quotes.") from error
+
+
+def _reader(lines: Iterable[str], separator: str) -> Any:
+    lines = map(str.strip, lines) if separator == " " else lines
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _fit(lines: list[str], separator: str, is_key: Callable[[str], object]) -> tuple[int, int]:
+    """How many lines have a key, and how many of those have the same number of several fields."""
+    try:
+        rows = [row for row in _reader(lines, separator) if any(is_key(f.strip()) for f in row)]
     except csv.Error:
-        return []
-    return [field.strip() for field in fields]
+        return 0, 0
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    # Spaces also lie within names and labels, so they count only where nothing else does.
+    alike = max(widths.values(), default=0) * (1 if separator == " " else 2)
+    return len(rows), alike
+
+
+def _json_rows(lines: list[str], path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Of a record on each line, an array of records, or an object of single values."""
+    number = 0
+    try:
+        if path.suffix.lower() == ".json":
+            whole = json.loads("\n".join(lines))
+            listed = [*map(list, whole.items())] if isinstance(whole, dict) else whole
+            records = dict(enumerate(listed if isinstance(listed, list) else (), start=1))
+        else:
+            records = {}
+            for number, line in enumerate(lines, start=1):
+                if line.strip():
+                    records[number] = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {number or error.lineno}: {error.msg}. Mend it.") from error
+    header = [*{key: 0 for one in records.values() if isinstance(one, dict) for key in one}]
+    if header:
+        yield 0, header
+    for number, record in records.items():
+        values = list(map(record.get, header)) if isinstance(record, dict) else record
+        yield number, list(map(_text, values if isinstance(values, list) else [values]))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return "".join(f"{_text(item)}{ITEM_SEPARATOR}" for item in value)
+    return "" if value is None else str(value).strip()
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> Path:

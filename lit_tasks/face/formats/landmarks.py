@@ -8,7 +8,7 @@ import numpy as np
 
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.folders import is_image_name
-from lit_tasks.core.io.tables import read_image_table
+from lit_tasks.core.io.image_table import read_image_table
 from lit_tasks.face.alignment import template_misfit
 
 EXAMPLE = "photo.jpg x1 y1 x2 y2 x3 y3 x4 y4 x5 y5"

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.io.image_table import read_image_table
 from lit_tasks.core.io.paths import PathList
-from lit_tasks.core.io.tables import read_image_table
 
 SAME = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0}
 

@@ -1,5 +1,6 @@
 """COCO keypoint annotations with any skeleton, and a detector's boxes for them."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 from lit_tasks.core.errors import InputError
 from lit_tasks.pose.annotations import AREA_PER_BOX, Annotations, Boxes, Poses, hulls
 from lit_tasks.pose.formats.photos import locate_photos
+
+log = logging.getLogger(__name__)
 
 
 def parse_coco(document: dict[str, Any], path: Path, folders: Sequence[Path]) -> Annotations:
@@ -53,12 +56,14 @@ def _edges(skeleton: list[Any], names: list[str], path: Path) -> list[tuple[int,
             for end in edge
         ]
         edges = np.reshape(ends, (len(skeleton), 2)) - (0 not in ends)
-        if not np.isin(edges, range(len(names))).all():
-            raise ValueError("no such keypoint")
     except (TypeError, ValueError) as error:
         raise InputError(
             f"{path}: the skeleton must be pairs of keypoint numbers, 1 to {len(names)}. Mend it."
         ) from error
+    if not np.isin(edges, range(len(names))).all():
+        # CrowdPose ships COCO's. Edges are only drawn, so the labels are still good.
+        log.warning(f"The skeleton of {path} is for other keypoints, so pictures show no limbs.")
+        return []
     return [(a, b) for a, b in edges.astype(int).tolist()]
 
 
