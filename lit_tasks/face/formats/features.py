@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 
-from lit_tasks.face.formats.packs import DamagedRecord
+from lit_tasks.core.data.packs import DamagedRecord
 
 
 @cache

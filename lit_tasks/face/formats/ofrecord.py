@@ -7,11 +7,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from lit_tasks.core.data import packs
 from lit_tasks.core.data.index import LabelledImages
+from lit_tasks.core.data.packs import read_exactly
 from lit_tasks.core.io.decoding import decode_image
-from lit_tasks.face.formats import packs
 from lit_tasks.face.formats.features import first_value, parse_features
-from lit_tasks.face.formats.packs import read_exactly
 
 KINDS = ("bytes", "float", "double", "int32", "int64")
 

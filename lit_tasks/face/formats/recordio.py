@@ -14,15 +14,15 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from lit_tasks.core.data import packs
 from lit_tasks.core.data.index import LabelledImages
+from lit_tasks.core.data.packs import DamagedRecord, damaged, read_exactly
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.decoding import decode_image
 from lit_tasks.core.io.files import atomic_write, read_json
 from lit_tasks.core.io.folders import files_in
 from lit_tasks.core.io.progress import tracked
-from lit_tasks.face.formats import packs
 from lit_tasks.face.formats.numbers import read_numbers
-from lit_tasks.face.formats.packs import DamagedRecord, damaged, read_exactly
 
 MAGIC = 0xCED7230A
 MAGIC_BYTES = struct.pack("<I", MAGIC)

@@ -9,10 +9,10 @@ from typing import Any, BinaryIO
 import google_crc32c
 import numpy as np
 
+from lit_tasks.core.data import packs
 from lit_tasks.core.data.index import LabelledImages
-from lit_tasks.face.formats import packs
+from lit_tasks.core.data.packs import DamagedRecord, read_exactly
 from lit_tasks.face.formats.features import first_value, parse_features
-from lit_tasks.face.formats.packs import DamagedRecord, read_exactly
 
 KINDS = ("bytes", "float", "int64")
 

@@ -96,8 +96,12 @@ def open_pack(
     index: Callable[[], np.ndarray],
     read_image: Callable[[BinaryIO, str], np.ndarray],
     other_sources: Iterable[Path] = (),
+    settings: Sequence[str] = (),
 ) -> LabelledImages:
-    """A pack's identities, named by their labels. ``index`` lists its ``RECORD``s, once."""
+    """A pack's classes or identities, named by their labels, which may also be text.
+
+    ``index`` lists its ``RECORD``s, once for each of the ``settings`` that it depends on.
+    """
 
     def build(folder: Path) -> None:
         records = index()
@@ -108,7 +112,7 @@ def open_pack(
             np.save(folder / name, array)
 
     folder = cached_folder(
-        f"pack-1-{digest(np.array(list(map(path_digest, paths))))}",
+        f"pack-1-{digest(np.array([*map(path_digest, paths), *settings]))}",
         build,
         files_digest([*paths, *other_sources]),
     )
