@@ -3,6 +3,7 @@
 from lit_tasks.classification.datamodule import ClassificationDataModule
 from lit_tasks.classification.metrics import ClassScores, TopKAccuracy
 from lit_tasks.classification.module import ImageClassification
+from lit_tasks.classification.multilabel import TagScores
 from lit_tasks.classification.nets.convnet import ConvNet
 from lit_tasks.classification.nets.timm_net import TimmNet
 from lit_tasks.classification.nets.torchvision_net import TorchvisionNet
@@ -12,6 +13,7 @@ __all__ = [
     "ClassificationDataModule",
     "ConvNet",
     "ImageClassification",
+    "TagScores",
     "TimmNet",
     "TopKAccuracy",
     "TorchvisionNet",

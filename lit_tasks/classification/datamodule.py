@@ -13,8 +13,7 @@ from torch import nn
 
 from lit_tasks.classification import demo
 from lit_tasks.classification.formats.idx import ArrayImages
-from lit_tasks.classification.formats.label_list import Lists
-from lit_tasks.classification.formats.layout import held_out, open_sources, with_names
+from lit_tasks.classification.formats.layout import held_out, open_sources, strata, with_names
 from lit_tasks.classification.formats.torch_dataset import (
     DatasetFactory,
     is_repeatable,
@@ -26,15 +25,18 @@ from lit_tasks.classification.samples import ClassSamples, ResidentSamples
 from lit_tasks.classification.sampling import BalancedSampler
 from lit_tasks.classification.transforms import mix
 from lit_tasks.core.data.index import Images, LabelledImages, check_some_are_left, listed_twice
+from lit_tasks.core.data.label_lists.settings import Column, ListSettings
+from lit_tasks.core.data.label_lists.splits import advice
 from lit_tasks.core.data.samplers import TrainSampler
 from lit_tasks.core.data.samples import ImageBatch
 from lit_tasks.core.datamodule import NO_DATA, TaskDataModule, derived
-from lit_tasks.core.errors import InputError, check_fractions
+from lit_tasks.core.errors import InputError, check_fractions, some_of
 from lit_tasks.core.io.cache import digest
 from lit_tasks.core.io.images import Size, height_and_width
 from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.io.pictures import displayable, write_grid
 
+LABEL_HEADS = ("label", "class", "category", "target", "tag")
 PHOTO_SIZE = 224
 
 
@@ -43,7 +45,7 @@ class ClassificationDataModule(TaskDataModule):
 
     Args:
         root: A folder with train/<class>/ and val/ or test/, or with class folders alone, or with
-            train.csv or IDX files; a CSV file of paths and labels; or the root of train_set.
+            lists of labels, tar shards or IDX files; one such list; or the root of train_set.
         image_size: Height and width. By default IDX images keep theirs, and others get the
             checkpoint's or the pretrained net's, or else 224.
         channels: 1 for grey, 3 for RGB. By default IDX images keep theirs, and others get 3.
@@ -58,7 +60,7 @@ class ClassificationDataModule(TaskDataModule):
         num_workers: Loader processes per device; by default none on a CPU, else up to 12.
         val_share: Without a validation split, the share of each class that is held out as one.
             With 0, validation scores the test split, and chooses no checkpoint.
-        label_column: The header of a list's labels, if it is not label, class or category.
+        label_column: The head or the number of a list's labels, or several for one-hot columns.
         balanced: Whether training draws every class equally often.
         sample_augmentations: Applied in turn to each training crop as a PIL image, in the
             workers; such as torchvision.transforms.v2.TrivialAugmentWide.
@@ -69,6 +71,13 @@ class ClassificationDataModule(TaskDataModule):
         resident_mb: A split that has no random crop or sample augmentation stays on the device,
             if it takes at most so many megabytes.
         white_level: The value of white in 16-bit files, such as 4095; by default judged from them.
+        labels: A list or a folder of class folders, from root; or one for each split, as in
+            {train: a.csv, val: b.csv}. By default the lists that lie in root, else its folders.
+        image_folder: Where a list's images are, from root; by default they are searched for.
+        image_column: The head or the number of a list's images.
+        split_column: Likewise, for a column of train, val and test.
+        multilabel: Whether an image may have any number of classes. A column of tags needs it.
+        tag_separator: What parts those tags: "space" or any text. By default it is looked for.
     """
 
     demo = demo
@@ -88,7 +97,7 @@ class ClassificationDataModule(TaskDataModule):
         eval_batch_size: int | None = None,
         num_workers: int | None = None,
         val_share: float = 0.1,
-        label_column: str | None = None,
+        label_column: Column | list[Column] | None = None,
         balanced: bool = False,
         sample_augmentations: Sequence[Callable] = (),
         mixup: float = 0.0,
@@ -97,6 +106,12 @@ class ClassificationDataModule(TaskDataModule):
         cache_side: int | None = None,
         resident_mb: float = 500.0,
         white_level: int | None = None,
+        labels: str | dict[str, str] | None = None,
+        image_folder: str | None = None,
+        image_column: Column | None = None,
+        split_column: Column | None = None,
+        multilabel: bool | None = None,
+        tag_separator: str | None = None,
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
         self.white_level = white_level
@@ -106,7 +121,12 @@ class ClassificationDataModule(TaskDataModule):
         self.image_size, self.channels = image_size, channels
         self.min_crop_area, self.eval_crop = min_crop_area, eval_crop
         self.factories = {"train": train_set, "val": val_set, "test": test_set}
-        self.val_share, self.label_column, self.balanced = val_share, label_column, balanced
+        self.val_share, self.balanced = val_share, balanced
+        columns = image_column, label_column, split_column
+        multilabel = True if tag_separator else multilabel
+        self._lists = ListSettings(
+            LABEL_HEADS, labels, image_folder, *columns, multilabel, tag_separator
+        )
         self.sample_augmentations, self.mixup, self.cutmix = sample_augmentations, mixup, cutmix
         self.train_sizes = [height_and_width(size) for size in train_sizes]
         self.cache_side, self.resident_mb = cache_side, resident_mb
@@ -124,9 +144,14 @@ class ClassificationDataModule(TaskDataModule):
             "train" not in self._sources and self._keeper.purpose != "score"
         ):
             found = (
-                f"one class, {source.names[0]}" if "train" in self._sources else "no train split"
+                f"one class, {some_of(source.names)}"
+                if "train" in self._sources
+                else "no train split"
             )
-            raise InputError(f"{self.folder} has {found}. Training needs two classes or more.")
+            raise InputError(
+                f"{self.folder} has {found}. Training needs two classes or more. "
+                + advice(self.folder.parent if self.folder.is_file() else self.folder)
+            )
         return source.names
 
     @property
@@ -144,6 +169,12 @@ class ClassificationDataModule(TaskDataModule):
             "channels": self.channels or channels,
             "eval_crop": self.eval_crop,
             **self._decoding(self.white_level, lambda: cast(Images, images)),
+            "multilabel": self._setting(
+                "multilabel",
+                self._lists.multilabel,
+                False,
+                lambda: any(source.labels.ndim == 2 for source in self._sources.values()),
+            ),
         }
 
     @property
@@ -165,8 +196,8 @@ class ClassificationDataModule(TaskDataModule):
             rows = np.flatnonzero(mask if split == "val" else ~mask & ~self._also_scored)
         if source is None or not len(rows):
             return None
-        source = with_names(source, names, self.folder)
         settings, training = self.preprocessing, split == "train"
+        source = with_names(source, names, self.folder, settings["multilabel"])
         if training and self.train_sizes:
             settings = settings | {"size": max(self.train_sizes)}
         if training and self.cache_side:
@@ -184,7 +215,7 @@ class ClassificationDataModule(TaskDataModule):
         if not self.balanced:
             return super().train_sampler(world_size, rank)
         train: Any = self.split("train")
-        return BalancedSampler(train.labels, self.batch_size, self._seed, world_size, rank)
+        return BalancedSampler(strata(train.labels), self.batch_size, self._seed, world_size, rank)
 
     def augment_batch(self, batch: Any) -> Any:
         size, mixing = self._size_now() or batch[0].shape[2:], self.mixup or self.cutmix
@@ -211,9 +242,10 @@ class ClassificationDataModule(TaskDataModule):
         if batch[1].ndim == 1:
             super().draw_batch(batch, path)
             return
+        largest = batch[1].topk(min(3, self.num_classes))
         captions = [
             "\n".join(f"{s:.0%} {self.names[n]}" for s, n in zip(*top, strict=True) if s)
-            for top in zip(*(column.tolist() for column in batch[1].topk(2)), strict=True)
+            for top in zip(*(column.tolist() for column in largest), strict=True)
         ]
         write_grid(path, displayable(batch[0]), captions=captions)
 
@@ -228,7 +260,7 @@ class ClassificationDataModule(TaskDataModule):
         if train is None or "val" in self._sources or by_test:
             return np.zeros(len(train.labels) if train else 0, bool)
         keys = train.images.keys
-        return self._keeper.hold_out(keys, lambda: held_out(train.labels, self.val_share))
+        return self._keeper.hold_out(keys, lambda: held_out(strata(train.labels), self.val_share))
 
     @derived
     def _also_scored(self) -> np.ndarray:
@@ -245,9 +277,7 @@ class ClassificationDataModule(TaskDataModule):
 
     @cached_property
     def _sources(self) -> dict[str, LabelledImages]:
-        lists = Lists(
-            self.label_column, self._keeper.may_miss_files, self._keeper.trained_on.names or ()
-        )
+        lists = self._lists.following(self._keeper)
         sources = {} if self.factories["train"] else open_sources(self.folder, lists)
         return sources | {
             n: read_dataset(make, self.folder, n) for n, make in self.factories.items() if make

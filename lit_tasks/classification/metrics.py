@@ -110,6 +110,39 @@ class ConfidentMistakes(CollectingMetric):
         return [column[rows] for column in columns]
 
 
+class NamedMetrics(Metric):
+    """A user's further metrics, each of which gives one number."""
+
+    full_state_update = False
+
+    def __init__(self, metrics: Mapping[str, Metric] | None = None) -> None:
+        super().__init__()
+        self.names, self.metrics = list(metrics or ()), nn.ModuleList((metrics or {}).values())
+        for metric in (metrics or {}).values():
+            metric.dist_sync_fn = metric.dist_sync_fn or gather_uneven
+
+    def update(self, logits: Tensor, labels: Tensor) -> None:
+        metric: Any
+        for metric in self.metrics:
+            metric.update(logits, labels)
+
+    def reset(self) -> None:
+        super().reset()
+        metric: Any
+        for metric in self.metrics:
+            metric.reset()
+
+    def compute(self) -> dict[str, Tensor]:
+        scores = {}
+        metric: Any
+        for name, metric in zip(self.names, self.metrics, strict=True):
+            value = metric.compute()
+            if not isinstance(value, Tensor) or value.numel() != 1:
+                raise InputError(f"model.metrics.{name} must give one number. Set its average.")
+            scores[name] = value.float()
+        return scores
+
+
 class ClassScores(Metric):
     """Top-1, top-5, the mean accuracy of the classes, and any further metrics by name."""
 
@@ -118,31 +151,21 @@ class ClassScores(Metric):
     def __init__(self, others: Mapping[str, Metric] | None = None) -> None:
         super().__init__()
         self.top, self.confusions, self.worst = TopKAccuracy(), Confusions(), ConfidentMistakes()
-        self.others = nn.ModuleList((others or {}).values())
-        self._other_names = list(others or ())
-        for metric in (others or {}).values():
-            metric.dist_sync_fn = metric.dist_sync_fn or gather_uneven
+        self.others = NamedMetrics(others)
 
     def update(self, logits: Tensor, labels: Tensor, images: Tensor) -> None:
         """Add ``logits [B, classes]`` and ``labels [B]`` of ``images [B, C, H, W]``."""
         metric: Any
-        for metric in (self.top, self.confusions, *self.others):
+        for metric in (self.top, self.confusions, self.others):
             metric.update(logits, labels)
         self.worst.update(logits, labels, images)
 
     def reset(self) -> None:
         super().reset()
         metric: Any
-        for metric in (self.top, self.confusions, self.worst, *self.others):
+        for metric in (self.top, self.confusions, self.worst, self.others):
             metric.reset()
 
     def compute(self) -> dict[str, Tensor]:
         self.worst.compute()
-        scores = self.top.compute() | self.confusions.compute()
-        metric: Any
-        for name, metric in zip(self._other_names, self.others, strict=True):
-            value = metric.compute()
-            if not isinstance(value, Tensor) or value.numel() != 1:
-                raise InputError(f"model.metrics.{name} must give one number. Set its average.")
-            scores[name] = value.float()
-        return scores
+        return self.top.compute() | self.confusions.compute() | self.others.compute()

@@ -14,9 +14,11 @@ from lit_tasks.classification import reports
 from lit_tasks.classification.layer_decay import decayed_groups
 from lit_tasks.classification.losses import class_weight_list
 from lit_tasks.classification.metrics import ClassScores
+from lit_tasks.classification.multilabel import TagScores
 from lit_tasks.core.checkpoint.format import Description
+from lit_tasks.core.data.file_records import compare_split
 from lit_tasks.core.data.provenance import Purpose
-from lit_tasks.core.data.samples import unpack
+from lit_tasks.core.data.samples import Samples, unpack
 from lit_tasks.core.errors import InputError, check_fractions, passed_through_users_code
 from lit_tasks.core.module import Losses, TaskModule
 from lit_tasks.core.nn.normalize import Normalize, normalization_for
@@ -31,7 +33,8 @@ class ImageClassification(TaskModule):
     """Cross-entropy on batches ``(images [B, C, H, W], labels [B])``; scores top-1 and top-5.
 
     Images are uint8, or float in 0..1. Training labels may also be shares ``[B, num_classes]``.
-    ``forward`` gives logits ``[B, num_classes]``.
+    ``forward`` gives logits ``[B, num_classes]``. A multi-label model takes flags of that shape,
+    trains on binary cross-entropy, and scores mAP and F1.
 
     Args:
         net: Any net from images to logits. Its last layer is replaced if it does not have
@@ -57,11 +60,14 @@ class ImageClassification(TaskModule):
         flip_test: Whether scoring averages the logits with those of the mirrored image.
         lr_scheduler_config: For a torch scheduler, Lightning's interval, frequency and monitor.
         class_weights: Each class's weight in the loss: a list in label order, or by name, where
-            the classes that are left out have 1.
+            the classes that are left out have 1. A multi-label model weights their positives.
+        multilabel: Whether an image may have any number of classes. Our DataModule says so itself.
+
+    Attributes:
+        thresholds: For each class of a multi-label model, the probability from which it is given.
     """
 
     task = "classification"
-    headline = "top1"
     _weight: Tensor | None
 
     def __init__(
@@ -85,6 +91,7 @@ class ImageClassification(TaskModule):
         flip_test: bool = False,
         lr_scheduler_config: dict[str, Any] | None = None,
         class_weights: list[float] | dict[str, float] | None = None,
+        multilabel: bool = False,
     ) -> None:
         check_fractions(layer_decay=layer_decay)
         if loss is not None and (label_smoothing or class_weights is not None):
@@ -111,9 +118,25 @@ class ImageClassification(TaskModule):
         self.register_buffer("_weight", None, persistent=False)
         self.metrics = metrics or {}
         self.layer_decay, self.flip_test = layer_decay, flip_test
+        self._multilabel, self.thresholds = multilabel, [0.5] * num_classes
         self._statistics_are_open = normalize and mean is None and std is None
         if published := getattr(net, "pretrained_cfg", {}).get("input_size"):
             self.preprocessing = {"size": tuple(published[1:])}
+
+    @property
+    def multilabel(self) -> bool:
+        return self.preprocessing.get("multilabel", self._multilabel)
+
+    @property
+    def headline(self) -> str:  # type: ignore[override]
+        return "map" if self.multilabel else "top1"
+
+    @property
+    def description(self) -> Description:
+        saved = super().description
+        if self.multilabel:
+            saved["thresholds"] = self.thresholds
+        return saved
 
     @property
     def label_layer(self) -> nn.Module:
@@ -121,20 +144,21 @@ class ImageClassification(TaskModule):
 
     def _share_with_data(self, purpose: Purpose) -> None:
         super()._share_with_data(purpose)
+        if self._multilabel and not self.multilabel:
+            raise InputError("The data gives each image one class. Set data.multilabel to true.")
         # Not before, since the data or the checkpoint names the classes.
         if self.class_weights is not None:
             weights = class_weight_list(self.class_weights, self.names, self.num_classes)
             self._weight = torch.tensor(weights, dtype=torch.float32, device=self.device)
 
     def losses(self, batch: Sequence[Tensor]) -> Losses:
-        images, targets = unpack(batch, f"{IMAGES}, labels [B]", 4, (1, 2))
-        if targets.ndim == 2 and targets.shape[1] != self.num_classes:
-            raise InputError(
-                f"The labels are {list(targets.shape)}. "
-                f"Give [B], or shares [B, {self.num_classes}]."
-            )
+        images, targets = self._unpack(batch, shares=True)
         logits = self(images)
         check_outputs(logits.shape[1], self.num_classes)
+        if self.multilabel:
+            binary = self._binary_cross_entropy if self.loss is None else self.loss
+            right = (logits > 0) == (targets > 0.5)
+            return Losses({"bce": binary(logits.float(), targets.float())}, right.float().mean())
         name = "cross_entropy" if isinstance(self.loss, nn.CrossEntropyLoss | None) else "loss"
         labels = targets if targets.ndim == 1 else targets.argmax(1)
         accuracy = (logits.argmax(1) == labels).float().mean()
@@ -146,21 +170,32 @@ class ImageClassification(TaskModule):
         logits = self(images).float()
         return (logits + self(images.flip(-1))) / 2 if self.flip_test else logits
 
-    def make_metric(self, dataset: Any) -> ClassScores:
+    def make_metric(self, dataset: Any) -> ClassScores | TagScores:
         try:
-            return ClassScores(
-                {name: make(self.num_classes) for name, make in self.metrics.items()}
-            )
+            others = {name: make(self.num_classes) for name, make in self.metrics.items()}
         except TypeError as error:
             if passed_through_users_code(error):
                 raise
             raise InputError(
                 f"model.metrics: {error}. Give classes that take the number of classes first."
             ) from error
+        if not self.multilabel:
+            return ClassScores(others)
+        return TagScores(None if self._chooses_thresholds(dataset) else self.thresholds, others)
 
-    def score(self, batch: Sequence[Tensor], metric: ClassScores) -> Tensor:
-        images, labels = unpack(batch, f"{IMAGES}, labels [B]", 4, 1)
+    def _chooses_thresholds(self, dataset: Any) -> bool:
+        """Whether this is the validation that they come from. Other data is scored with them."""
+        if self.trainer.state.fn == "fit":
+            return True
+        record = self._split and self._split["val"]
+        return bool(record) and isinstance(dataset, Samples) and not compare_split(record, dataset)
+
+    def score(self, batch: Sequence[Tensor], metric: ClassScores | TagScores) -> Tensor:
+        images, labels = self._unpack(batch, shares=False)
         logits = self.logits(images)
+        if isinstance(metric, TagScores):
+            metric.update(logits, labels)
+            return self._binary_cross_entropy(logits, labels.float())
         metric.update(logits, labels, images)
         # Another loss may take only the mixed targets of training.
         weight, smoothing = self._weight, self.label_smoothing
@@ -172,14 +207,30 @@ class ImageClassification(TaskModule):
             logits, labels, weight, reduction="none", label_smoothing=smoothing
         ).mean()
 
+    def on_validation_epoch_end(self) -> None:
+        super().on_validation_epoch_end()
+        metric, trainer = self._scorings[0].metric, self.trainer
+        if (
+            isinstance(metric, TagScores)
+            and trainer.state.fn == "fit"
+            and not trainer.sanity_checking
+        ):
+            self.thresholds = metric.thresholds
+
     def predict_step(
         self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0
     ) -> Tensor | None:
-        """Probabilities ``[B, num_classes]``."""
-        return None if batch is None else self.logits(*unpack(batch, IMAGES, 4)).softmax(1)
+        """Probabilities ``[B, num_classes]``. A multi-label model's are each class's own."""
+        if batch is None:
+            return None
+        logits = self.logits(*unpack(batch, IMAGES, 4))
+        return logits.sigmoid() if self.multilabel else logits.softmax(1)
 
     def write_reports(self, folder: Path, split: str) -> None:
-        metric, names = cast(ClassScores, self._scorings[0].metric), self.names or []
+        metric, names = cast(ClassScores | TagScores, self._scorings[0].metric), self.names or []
+        if isinstance(metric, TagScores):
+            reports.write_tag_table(folder / f"{split}_classes.csv", metric, names)
+            return
         pictures = folder / "pictures"
         reports.write_class_table(folder / f"{split}_classes.csv", metric.confusions, names)
         reports.draw_confusions(pictures / f"{split}_confusion.png", metric.confusions, names)
@@ -195,6 +246,24 @@ class ImageClassification(TaskModule):
         if self._statistics_are_open and saved["normalization"]:
             self.normalize = Normalize(**saved["normalization"]).to(self.device)
         super().load_description(saved, purpose)
+        if purpose != "fine_tune":
+            self.thresholds = saved.get("thresholds", self.thresholds)
+
+    def _unpack(self, batch: Sequence[Tensor], shares: bool) -> Sequence[Tensor]:
+        form = "flags [B, classes]" if self.multilabel else "labels [B]"
+        ndim = 2 if self.multilabel else (1, 2) if shares else 1
+        images, targets = unpack(batch, f"{IMAGES}, {form}", 4, ndim)
+        if targets.ndim == 2 and targets.shape[1] != self.num_classes:
+            raise InputError(
+                f"The labels are {list(targets.shape)}. "
+                f"Give [B], or shares [B, {self.num_classes}]."
+            )
+        return images, targets
+
+    def _binary_cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
+        weight = None if self._weight is None else self._weight.float()
+        smoothed = targets + self.label_smoothing * (0.5 - targets)
+        return F.binary_cross_entropy_with_logits(logits, smoothed, pos_weight=weight)
 
     def _cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
         weight = None if self._weight is None else self._weight.float()

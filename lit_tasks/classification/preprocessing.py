@@ -13,6 +13,7 @@ class Preprocessing(Decoding):
     size: tuple[int, int]
     channels: int
     eval_crop: float
+    multilabel: bool
 
 
 def preprocess(image: np.ndarray, settings: Preprocessing) -> np.ndarray:

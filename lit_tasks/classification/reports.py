@@ -1,5 +1,6 @@
 """Each class's accuracy as a table, and the confusions and the worst mistakes as pictures."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from lit_tasks.classification.metrics import Confusions
+from lit_tasks.classification.multilabel import TagScores
 from lit_tasks.core.io.charts import chart, draw_matrix
 from lit_tasks.core.io.pictures import displayable, write_grid
 from lit_tasks.core.io.tables import write_csv
@@ -23,6 +25,15 @@ def write_class_table(path: Path, confusions: Confusions, names: Sequence[str]) 
         for n, name in enumerate(names)
     )
     write_csv(path, [("class", "samples", "accuracy", "most often taken for"), *rows])
+
+
+def write_tag_table(path: Path, scores: TagScores, names: Sequence[str]) -> None:
+    columns = zip(names, scores.by_class.tolist(), scores.thresholds, strict=True)
+    rows = (
+        (name, int(samples), *("" if math.isnan(v) else round(v, 4) for v in (*values, threshold)))
+        for name, (samples, *values), threshold in columns
+    )
+    write_csv(path, [("class", "samples", "ap", "precision", "recall", "f1", "threshold"), *rows])
 
 
 def confusion_matrix(counts: np.ndarray, classes: int) -> tuple[np.ndarray, list[int]]:

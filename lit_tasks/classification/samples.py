@@ -46,7 +46,11 @@ class ClassSamples(Samples):
 
     @property
     def label_keys(self) -> np.ndarray:
-        return name_keys(self.source.names)[self.labels]
+        keys = name_keys(self.source.names)
+        return keys[self.labels] if self.labels.ndim == 1 else self.labels @ keys
+
+    def label_counts(self) -> np.ndarray:
+        return super().label_counts() if self.labels.ndim == 1 else self.labels.sum(0)
 
     def load(self, index: int, rng: np.random.Generator | None) -> ImageBatch:
         images, settings = self.source.images, self.preprocessing
@@ -60,7 +64,10 @@ class ClassSamples(Samples):
             image = preprocess(image, settings)
         if rng is not None and self.transforms:
             image = through_pillow(image, self.transforms)
-        return ImageBatch(channels_first(image), int(self.labels[index]))
+        label = self.labels[index]
+        return ImageBatch(
+            channels_first(image), torch.tensor(label).float() if label.ndim else int(label)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +83,10 @@ class ResidentSamples(ClassSamples):
         for row in faults.keys() & rows:
             raise InputError(faults[row])
         chosen = torch.from_numpy(np.array(rows)).to(images.device, non_blocking=True)
-        return ImageBatch(images.index_select(0, chosen), labels[chosen])
+        labels = labels[chosen]
+        return ImageBatch(
+            images.index_select(0, chosen), labels.float() if labels.ndim == 2 else labels
+        )
 
     @cached_property
     def _held(self) -> tuple[list[Tensor], dict[int, str]]:

@@ -53,7 +53,7 @@ def mix(
 
     Args:
         images: ``[B, C, H, W]`` in 0..1.
-        labels: ``[B]``.
+        labels: ``[B]``, or flags ``[B, num_classes]``.
         num_classes: The length of a target.
         mixup: The alpha of its Beta distribution, or 0 for none.
         cutmix: Likewise. With both, each sample gets one of the two.
@@ -67,7 +67,9 @@ def mix(
     shares, cuts = draws.to(images.device, non_blocking=True)[..., None, None, None]
     rows, columns = (random_span(images, shares.sqrt(), side) for side in images.shape[2:])
     weights = torch.where(cuts > 0, (rows.mT & columns).to(images.dtype), shares)
-    targets = (labels[:, None] == torch.arange(num_classes, device=labels.device)).to(images.dtype)
+    if labels.ndim == 1:
+        labels = labels[:, None] == torch.arange(num_classes, device=labels.device)
+    targets = labels.to(images.dtype)
     return (
         torch.lerp(images, images.roll(1, 0), weights),
         torch.lerp(targets, targets.roll(1, 0), weights.mean((2, 3))),

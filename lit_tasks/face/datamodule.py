@@ -15,6 +15,8 @@ from lit_tasks.core.data.index import (
     listed_twice,
     name_keys,
 )
+from lit_tasks.core.data.label_lists.settings import Column, ListSettings
+from lit_tasks.core.data.label_lists.splits import Listed, advice
 from lit_tasks.core.datamodule import TaskDataModule, derived
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.cache import digest
@@ -31,8 +33,9 @@ class FaceDataModule(TaskDataModule):
     """Faces and pair sets, read in place, as ``(images [B, 3, H, W], labels [B])`` batches.
 
     Args:
-        root: A folder with train.rec, TFRecord or OFRecord files, or identity folders, either in
-            it or in train/. Or one such file. ":noise:N" is random pixels of N identities.
+        root: A folder with identity folders, a list of identities, or train.rec, tar, TFRecord or
+            OFRecord files, either in it or in train/. Or one such file. ":noise:N" is random
+            pixels of N identities.
         val_pairs: One or more pair sets, relative to root: .bin files, pair lists, IJB folders,
             or folders of identities. By default pairs.txt, else val/, else every .bin.
         test_pairs: Likewise. By default test/, if that exists.
@@ -44,6 +47,12 @@ class FaceDataModule(TaskDataModule):
         val_identities: If there is no pair set, how many identities to keep out of training and
             draw pairs from. Below 1 it is a share of them, but at most 500.
         white_level: The value of white in 16-bit files, such as 4095; by default judged from them.
+        labels: A list of identities or a folder of their folders, from root; or one for each
+            split. By default the lists that lie in root, else its folders.
+        image_folder: Where a list's images are, from root; by default they are searched for.
+        image_column: The head or the number of a list's images.
+        label_column: Likewise, of its identities.
+        split_column: Likewise, of a column of train, val and test.
     """
 
     demo = demo
@@ -60,6 +69,11 @@ class FaceDataModule(TaskDataModule):
         num_workers: int | None = None,
         val_identities: float = 0,
         white_level: int | None = None,
+        labels: str | dict[str, str] | None = None,
+        image_folder: str | None = None,
+        image_column: Column | None = None,
+        label_column: Column | None = None,
+        split_column: Column | None = None,
     ) -> None:
         augmentations = [RandomFlip()] if augmentations is None else augmentations
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
@@ -67,6 +81,8 @@ class FaceDataModule(TaskDataModule):
         self.pair_sets = {"val": val_pairs, "test": test_pairs}
         self.image_size = height_and_width(image_size)
         self.val_identities = val_identities
+        columns = image_column, label_column, split_column
+        self._lists = ListSettings(layout.LISTS.label_heads, labels, image_folder, *columns, False)
         self._opened: dict[str, dict[str, PairSet]] = {}
         self._noise = noise.ROOT.fullmatch(str(root)) is not None
 
@@ -123,20 +139,33 @@ class FaceDataModule(TaskDataModule):
         if self._noise:
             return []
         if named is None:
-            return layout.default_pair_sets(self.folder, split)
-        names = [named] if isinstance(named, str) else named
-        return [self.folder / typed_path(name) for name in names]
+            paths = layout.default_pair_sets(self.folder, split)
+            # A list's faces take the place of their split's folder.
+            return [p for p in paths if not (p.is_dir() and split in self._listed.splits)]
+        return self._named_pair_paths(split)
+
+    def _named_pair_paths(self, split: str) -> list[Path]:
+        named = self.pair_sets[split] or []
+        return [self.folder / typed_path(n) for n in ([named] if isinstance(named, str) else named)]
+
+    @cached_property
+    def _listed(self) -> Listed:
+        if self._noise:
+            return Listed({}, None)
+        root, lists = typed_path(self.root), self._lists.following(self._keeper)
+        pair_sets = [*self._named_pair_paths("val"), *self._named_pair_paths("test")]
+        return layout.read_listed(root if root.is_file() else self.folder, lists, pair_sets)
 
     @cached_property
     def _found(self) -> LabelledImages:
-        root = typed_path(self.root)
         if self._noise:
             found = noise.make_noise(str(self.root), self.image_size)
         else:
-            found = layout.open_identities(root if root.is_file() else self.folder)
+            found = layout.open_identities(self.folder, self._listed)
         if len(found.names) < 2:
             raise InputError(
-                f"{self.folder} has one identity, {found.names[0]}. Training needs two or more."
+                f"{self.folder} has one identity, {found.names[0]}. Training needs two or more. "
+                + advice(self.folder)
             )
         return found
 
@@ -145,17 +174,25 @@ class FaceDataModule(TaskDataModule):
 
     def _pair_sets(self, split: str) -> dict[str, PairSet]:
         if split not in self._opened:
-            self._opened[split] = layout.open_pair_sets(
-                self._pair_paths(split), self._keeper.may_miss_files
-            )
+            paths = self._pair_paths(split)
+            sets = layout.open_pair_sets(paths, self.folder, self._keeper.may_miss_files)
+            if self._is_listed(split):
+                sets = {split: layout.drawn_from(self._listed.splits[split])}
+            self._opened[split] = sets
         return self._opened[split]
+
+    def _is_listed(self, split: str) -> bool:
+        """Whether a split's pairs are drawn from the faces that a list or shards give it."""
+        is_open = self.pair_sets[split] is None and not self._pair_paths(split)
+        return is_open and split in self._listed.splits
 
     @derived
     def _identities(self) -> dict[str, LabelledImages]:
         """Those for ``train``, and for ``val`` if some are held out."""
         found = self._found
         held_out = np.zeros(len(found.names), bool)
-        if not self._pair_paths("val") and (self.val_identities or self._keeper.trained_on.split):
+        has_val = self._pair_paths("val") or self._is_listed("val")
+        if not has_val and (self.val_identities or self._keeper.trained_on.split):
             draw = partial(choose_held_out, found.labels, self.val_identities)
             held_out = self._keeper.hold_out(
                 name_keys(found.names), draw if self.val_identities else held_out.copy
@@ -178,8 +215,9 @@ class FaceDataModule(TaskDataModule):
             [path for path in self._pair_paths(split) if path.suffix.lower() != ".bin"]
             for split in ("val", "test")
         )
-        sets = [*layout.open_pair_sets([path for path in test if path.is_file()]).values()]
+        sets = [*layout.open_pair_sets([p for p in test if p.is_file()], self.folder).values()]
         sets += self._pair_sets("val").values() if val else ()
-        scored[found.labels[listed_twice(found.images, (one.images for one in sets))]] = True
+        listed = [self._listed.splits[s].images for s in ("val", "test") if self._is_listed(s)]
+        scored[found.labels[listed_twice(found.images, [s.images for s in sets] + listed)]] = True
         check_some_are_left(scored, "people", self.folder)
         return scored

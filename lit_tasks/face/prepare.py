@@ -12,13 +12,15 @@ import numpy as np
 
 from lit_tasks.core.data.index import ImageFiles, LabelledImages
 from lit_tasks.core.data.label_folders import read_label_folders
+from lit_tasks.core.data.label_lists.splits import read_label_lists
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.decoding import decode_image, decode_pixels, image_bytes
 from lit_tasks.core.io.files import atomic_write
+from lit_tasks.core.io.folders import split_folder
 from lit_tasks.core.io.images import encode_image, resize
 from lit_tasks.core.io.paths import PathList
 from lit_tasks.core.io.progress import in_parallel
-from lit_tasks.face.formats.layout import identity_folders, read_any_pair_list
+from lit_tasks.face.formats.layout import LISTS, identity_folders, read_any_pair_list
 from lit_tasks.face.formats.pair_bin import write_pair_bin
 from lit_tasks.face.formats.recordio import write_recordio
 from lit_tasks.face.pairs import choose_held_out, draw_pairs
@@ -101,7 +103,9 @@ def make_pair_bin(input: Path, output: Path, image_size: int = 112) -> None:
 def _read_folders(root: Path, split: str) -> tuple[PathList, LabelledImages]:
     if not root.is_dir():
         raise InputError(f"There is no folder {root}. Set --input to the identities' folder.")
-    found = read_label_folders(identity_folders(root, split))
+    listed = read_label_lists(root, LISTS).splits
+    found = listed.get(split) or (None if split_folder(root, split) else listed.get("train"))
+    found = found or read_label_folders(identity_folders(root, split))
     return cast(ImageFiles, found.images).paths, found
 
 

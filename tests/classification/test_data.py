@@ -161,7 +161,7 @@ def test_one_list_may_hold_every_split(header, tiny, tmp_path):
         ("a.png,cat\nb.png,dog, big\n", "line 2.*quotes"),
         ("a.png,cat\nc.png,dog\n", "line 2: there is no image"),
         ("a.png,cat\nb.png,dog\na.png,dog\n", "line 3.*another label"),
-        ("a.png,cat\nb,dog\n", "line 2: expected"),
+        ("a.png,cat\nc,dog\n", "line 2: there is no image"),
         ("file,kind,size\na.png,cat,3\n", "label_column"),
         ("a.png,cat\nb.png,CAT\n", "line 2: is 'CAT' the 'cat' above"),
         ("a.png,cat\nb.png,cat\n", "one class"),

@@ -29,7 +29,7 @@ def test_training_and_testing_are_splits():
 
 
 def test_splits_under_other_names_are_not_taken_for_classes():
-    with pytest.raises(InputError, match="seg_train, seg_test, which look like splits"):
+    with pytest.raises(InputError, match="seg_test, seg_train, which look like splits"):
         sizes(opened("seg_train/a", "seg_train/b", "seg_test/a"))
 
 
@@ -71,7 +71,7 @@ def test_pandas_numbered_header_is_no_row():
 
 
 def test_all_that_is_left_out_is_named(caplog):
-    data = opened("train/a", "train/b", "train", "test/images", val="id,label\n1,a\n")
+    data = opened("train/a", "train/b", "train", "test/images", val="id,label\n7,a\n")
     Path("data/train/c").symlink_to("nowhere")
     assert sizes(data) == [2, 2, 0]
     for words in ("in no folder: 1.png, 2.png", "lead nowhere: c", "val.csv", "out test, "):

@@ -4,7 +4,7 @@ import pytest
 
 from lit_tasks.core import InputError
 from lit_tasks.face import FaceDataModule
-from lit_tasks.face.formats.pair_list import read_pair_list
+from lit_tasks.face.formats.layout import read_any_pair_list
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def pair_list(tmp_path):
 )
 def test_pair_lists_as_people_save_them(text, pair_list):
     pair_list.write_bytes(text.encode())
-    paths, pairs = read_pair_list(pair_list)
+    paths, pairs = read_any_pair_list(pair_list)
     assert [paths[index].name for index in range(len(paths))] == ["1.jpg", "2.JPG", "my, 3.png"]
     assert pairs.tolist() == [[0, 1, 1], [0, 2, 0]]
 
@@ -38,14 +38,14 @@ def test_pair_lists_as_people_save_them(text, pair_list):
         ("a/1.jpg a/9.jpg 0", "line 2: there is no image .*9.jpg"),
         ("a/1.jpg a/2.JPG", "line 2: expected two paths"),
         ("a/1.jpg a/2.JPG 2", "line 2: expected two paths"),
-        ("a/1 a/2 0", "line 2: expected a row like"),
+        ("a/1 a/7 0", "line 2: there is no image"),
         ("", "both kinds"),
     ],
 )
 def test_a_bad_line_is_named(line, message, pair_list):
     pair_list.write_text(f"a/1.jpg a/2.JPG 1\n{line}\n")
     with pytest.raises(InputError, match=message):
-        read_pair_list(pair_list)
+        read_any_pair_list(pair_list)
 
 
 def test_without_a_pair_list_pairs_come_from_the_val_folder(tiny):

@@ -101,9 +101,8 @@ def test_lfws_pair_list(text, folder):
 
 
 @pytest.mark.realdata
-def test_the_real_lfw_list(real_data, monkeypatch):
-    monkeypatch.setattr(Path, "is_file", lambda path: path.suffix == ".jpg")
-    paths, rows = read_any_pair_list(real_data / "face/lfw_pairs.txt")
+def test_the_real_lfw_list(real_data):
+    paths, rows = read_any_pair_list(real_data / "face/lfw_pairs.txt", missing_ok=True)
     assert len(paths) == 7701
     assert rows[:, 2].tolist() == ([1] * 300 + [0] * 300) * 10
 

@@ -53,10 +53,15 @@ def test_a_skeleton_in_any_spelling_gives_its_edges(skeleton):
     assert edges_of(skeleton) == [(0, 1), (1, 3)]
 
 
-@pytest.mark.parametrize("skeleton", [[[1, 5]], [[1.5, 2]], [["a", "b"]], [[1, 2, 3]]])
+@pytest.mark.parametrize("skeleton", [[[1.5, 2]], [["a", "b"]], [[1, 2, 3]]])
 def test_a_wrong_skeleton_is_named(skeleton):
     with pytest.raises(InputError, match=r"labels\.json: the skeleton"):
         edges_of(skeleton)
+
+
+def test_a_skeleton_for_other_keypoints_is_not_drawn(caplog):
+    assert edges_of([[1, 2], [1, 5]]) == []
+    assert "is for other keypoints" in caplog.text
 
 
 @pytest.mark.parametrize("way", ["cropped", "boxes"])

@@ -9,14 +9,15 @@ from typing import cast
 import numpy as np
 
 from lit_tasks.classification.formats.idx import find_idx, read_idx_split
-from lit_tasks.classification.formats.label_list import Lists, has_labels, read_label_list
 from lit_tasks.core.data.index import ImageFiles, LabelledImages
-from lit_tasks.core.data.label_folders import read_label_folders
+from lit_tasks.core.data.label_folders import NoLabels, read_label_folders
+from lit_tasks.core.data.label_lists.settings import ListSettings
+from lit_tasks.core.data.label_lists.splits import advice
+from lit_tasks.core.data.sources import read_labelled
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.io.folders import (
-    IMAGE_SUFFIXES,
     SPLIT_NAMES,
-    files_in,
+    SPLIT_OF,
     own_images,
     split_folder,
     subfolders,
@@ -25,55 +26,61 @@ from lit_tasks.core.io.folders import (
 log = logging.getLogger(__name__)
 
 
-def open_sources(root: Path, how: Lists) -> dict[str, LabelledImages]:
+def open_sources(root: Path, settings: ListSettings) -> dict[str, LabelledImages]:
     """The splits that a label list or a folder has. Data that is only scored may lack ``train``."""
-    if root.is_file():
-        return _from_lists({"train": root}, how)
-    if find_idx(root, "train"):
+    if root.is_dir() and not settings.labels and find_idx(root, "train"):
         return {split: found for split in SPLIT_NAMES if (found := read_idx_split(root, split))}
-    tables = _split_tables(root)
-    lists = {split: path for split, path in tables.items() if _names_images(path)}
-    folders = {split: folder for split in SPLIT_NAMES if (folder := split_folder(root, split))}
-    if "train" in lists:
-        log.info(f"The labels are those of {lists['train']}.")
-        sources = _from_lists(lists, how)
-        unlisted = {split: folder for split, folder in folders.items() if split not in sources}
-        sources |= _from_folders(unlisted, sources["train"].names)
-    elif "train" in folders and not _is_a_class(folders["train"], set(folders.values())):
-        sources = {"train": read_label_folders(folders.pop("train"))}
-        sources |= _from_folders(folders, sources["train"].names)
-        listed = _from_lists({s: p for s, p in lists.items() if s not in sources}, how)
-        _check_are_not_trained_on(listed, sources["train"], root)
-        sources = listed | sources
-        if "val" in folders and "val" not in sources:
-            raise InputError(f"{folders['val']} has no class folders. Sort it, or add val.csv.")
-    elif _has_only_splits(root, folders, lists):
-        sources = _from_lists(lists, how)
-        sources |= {s: read_label_folders(f) for s, f in folders.items() if s not in sources}
-        return sources
-    else:
-        # Here a folder called train, test or val is a class.
-        sources = {"train": read_label_folders(root)}
-    unused = [path.name for split, path in (folders | tables).items() if split not in sources]
-    if unused := [name for name in unused if name not in sources["train"].names]:
-        log.warning(
-            f"Leaving out {some_of(unused)} in {root}. A split needs class folders, or a list of "
-            "image files and labels, beside train/ or train.csv."
-        )
+    sources, folder = read_labelled(root, settings)
+    try:
+        sources = sources if folder is None else _with_class_folders(folder, sources)
+    except NoLabels as error:
+        raise InputError(f"{error} {advice(root)}") from None
+    train, test = sources.get("train"), sources.get("test")
+    if train and test and folder and set(train.names).isdisjoint(test.names):
+        log.warning(f"Leaving out the test split, whose labels are others: {some_of(test.names)}.")
+        del sources["test"]
     return sources
 
 
-def _is_a_class(folder: Path, splits: set[Path]) -> bool:
-    """As in bus/, car/ and train/."""
-    others = (one for one in subfolders(folder.parent) if one not in splits)
-    return not subfolders(folder) and any(map(own_images, others))
-
-
-def _has_only_splits(root: Path, folders: dict[str, Path], lists: dict[str, Path]) -> bool:
-    """As in a folder with nothing but test/<class>/, or with test.csv and its images."""
+def _with_class_folders(root: Path, listed: dict[str, LabelledImages]) -> dict[str, LabelledImages]:
+    """Add the splits that no list gave."""
+    folders = {
+        split: folder
+        for split in SPLIT_NAMES
+        if split not in listed and (folder := split_folder(root, split))
+    }
     nested = [folder for folder in folders.values() if subfolders(folder)]
     others = set(subfolders(root)) - set(nested)
-    return len(others) < 2 if lists else bool(nested) and not others
+    if "train" in listed:
+        sources = listed | _from_folders(folders, listed["train"].names)
+    elif "train" in folders and not _is_a_class(folders["train"], root):
+        sources = {"train": read_label_folders(folders.pop("train"))}
+        sources |= _from_folders(folders, sources["train"].names)
+        _check_are_not_trained_on(listed, sources["train"], root)
+        sources = listed | sources
+        if "val" in folders and "val" not in sources:
+            raise InputError(
+                f"{folders['val']} has no class folders. Sort it, or give its list in data.labels, "
+                "as in {train: train, val: val.csv}."
+            )
+    elif len(others) < 2 if listed else nested and not others:
+        # As in a folder with nothing but test/<class>/, or with test.csv and its images.
+        sources = listed | {s: read_label_folders(f) for s, f in folders.items() if f in nested}
+    else:
+        # Here a folder called train, test or val is a class.
+        sources = {"train": read_label_folders(root)}
+        _check_are_not_trained_on(listed, sources["train"], root)
+        sources = listed | sources
+    classes = sources["train"].names if "train" in sources else ()
+    if unused := [f.name for s, f in folders.items() if s not in sources and f.name not in classes]:
+        log.warning(f"Leaving out {some_of(unused)} in {root}: no class folders, and no list.")
+    return sources
+
+
+def _is_a_class(folder: Path, root: Path) -> bool:
+    """As in bus/, car/ and train/."""
+    others = (one for one in subfolders(root) if one.name.lower() not in SPLIT_OF)
+    return not subfolders(folder) and any(map(own_images, others))
 
 
 def _from_folders(folders: dict[str, Path], names: list[str]) -> dict[str, LabelledImages]:
@@ -100,33 +107,12 @@ def _check_are_not_trained_on(
             )
 
 
-def _split_tables(root: Path) -> dict[str, Path]:
-    """The tables that are named for a split. Of several, one that names images."""
-    tables = {path.stem.lower(): path for path in files_in(root, "*.[ct]sv")}
-    words = {**SPLIT_NAMES, "train": (*SPLIT_NAMES["train"], "labels")}
-    named = {split: [tables[word] for word in words[split] if word in tables] for split in words}
-    return {split: max(paths, key=_names_images) for split, paths in named.items() if paths}
-
-
-def _names_images(path: Path) -> bool:
-    with path.open("rb") as file:
-        # Without its zeros, UTF-16 is recognised too, and then refused by name.
-        start = file.read(2**16).lower().replace(b"\0", b"")
-    return any(suffix.encode() in start for suffix in IMAGE_SUFFIXES)
-
-
-def _from_lists(lists: dict[str, Path], how: Lists) -> dict[str, LabelledImages]:
-    sources: dict[str, LabelledImages] = {}
-    for split, path in lists.items():
-        if split == "test" and not has_labels(path, how.label_column):
-            continue
-        found = read_label_list(path, split, how)
-        if twice := found.keys() & sources.keys():
-            raise InputError(f"{path} and another list both have {min(twice)} rows. Keep one.")
-        sources |= found
-    if "train" in lists and "train" not in sources:
-        raise InputError(f"{lists['train']} has no row of the train split. Add some.")
-    return sources
+def strata(labels: np.ndarray) -> np.ndarray:
+    """Each sample's class, or of flags ``[N, classes]`` its rarest; those with none come last."""
+    if labels.ndim == 1:
+        return labels
+    by_rarity = np.argsort(labels.sum(0), kind="stable")
+    return np.where(labels.any(1), by_rarity[labels[:, by_rarity].argmax(1)], labels.shape[1])
 
 
 def held_out(labels: np.ndarray, share: float) -> np.ndarray:
@@ -138,8 +124,12 @@ def held_out(labels: np.ndarray, share: float) -> np.ndarray:
     return place_in_class < np.minimum(np.ceil(counts * share), counts - 1)[labels]
 
 
-def with_names(source: LabelledImages, names: list[str], where: Path) -> LabelledImages:
-    """The same samples, labelled by the place of each class in ``names``."""
+def with_names(
+    source: LabelledImages, names: list[str], where: Path, multilabel: bool = False
+) -> LabelledImages:
+    """The same samples, labelled by the place of each class in ``names``, or by a flag for each."""
+    if source.labels.ndim == 2 and not multilabel:
+        raise InputError(f"{where} gives an image several classes, but the model gives it one.")
     # macOS stores an accent apart from its letter.
     composed = partial(unicodedata.normalize, "NFC")
     places = {composed(name): place for place, name in enumerate(names)}
@@ -147,5 +137,12 @@ def with_names(source: LabelledImages, names: list[str], where: Path) -> Labelle
         raise InputError(
             f"{where} has classes that training lacks: {some_of(unknown)}. Rename or remove them."
         )
-    labels = np.array([places[composed(name)] for name in source.names])[source.labels]
+    moved = np.array([places[composed(name)] for name in source.names], int)
+    if not multilabel:
+        return LabelledImages(source.images, moved[source.labels], names)
+    labels = np.zeros((len(source.labels), len(names)), bool)
+    if source.labels.ndim == 2:
+        labels[:, moved] = source.labels
+    else:
+        labels[np.arange(len(labels)), moved[source.labels]] = True
     return LabelledImages(source.images, labels, names)

@@ -4,7 +4,7 @@ import json
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import torch
 from safetensors import safe_open
@@ -19,7 +19,7 @@ KEY = "lit_tasks"
 FORMAT_VERSION = 2
 # What format 1 did, and had no need to record.
 FORMAT_1_PREPROCESSING: dict[str, dict[str, Any]] = {
-    "classification": {"white_level": 2**16 - 1, "transparency": "hidden"},
+    "classification": {"white_level": 2**16 - 1, "transparency": "hidden", "multilabel": False},
     "face": {"white_level": 2**16 - 1, "transparency": "hidden"},
     "gait": {"remove_specks": False, "cleans_pickles": False},
     "pose": {"white_level": 2**16 - 1, "transparency": "hidden", "whole_frames": False},
@@ -38,6 +38,7 @@ class Description(TypedDict):
     scores: dict[str, float]
     split: Any
     impostors: Any
+    thresholds: NotRequired[list[float]]
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,10 @@ class Subset(Images):
 
 @dataclass(frozen=True)
 class LabelledImages:
-    """Images of classes or identities. ``labels [N]`` index into ``names``."""
+    """Images of classes or identities. ``labels [N]`` index into ``names``.
+
+    Where an image may have any number of classes, ``labels [N, classes]`` flag them.
+    """
 
     images: Images
     labels: np.ndarray

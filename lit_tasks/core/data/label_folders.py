@@ -12,17 +12,19 @@ from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.io.folders import (
     broken_links,
     image_names,
-    is_named_for,
     own_images,
+    split_in,
     subfolders,
 )
-from lit_tasks.core.io.listings import Arrays, Stamps, cached_listing, stamp
+from lit_tasks.core.io.listings import MIN_CACHED_IMAGES, Arrays, Stamps, cached_listing, stamp
 from lit_tasks.core.io.paths import PathList
 from lit_tasks.core.io.progress import tracked
 
 log = logging.getLogger(__name__)
 
-MIN_CACHED_IMAGES = 100_000
+
+class NoLabels(InputError):
+    """A folder whose subfolders are no classes."""
 
 
 def read_label_folders(folder: Path) -> LabelledImages:
@@ -37,7 +39,7 @@ def _list(folder: Path, stamps: Stamps) -> Arrays:
     listed = {sub.name: image_names(sub, stamps) for sub in tracked(labels, "Listing")}
     found = {name: images for name, images in listed.items() if images}
     if not found:
-        raise InputError(f"No images in {folder}. Expected files like {folder}/<name>/1.jpg.")
+        raise NoLabels(f"No images in {folder}. Expected files like {folder}/<name>/1.jpg.")
     _check_are_no_splits(folder, found)
     if loose := own_images(folder):
         log.warning(f"Leaving out the images of {folder} that are in no folder: {some_of(loose)}.")
@@ -55,11 +57,12 @@ def _list(folder: Path, stamps: Stamps) -> Arrays:
 
 def _check_are_no_splits(folder: Path, found: dict[str, list[str]]) -> None:
     """``seg_train/<class>/`` and ``seg_test/<class>/`` would pass for two classes."""
-    nested = [Path(name) for name, images in found.items() if all("/" in one for one in images)]
-    train = [path for path in nested if is_named_for(path, "train")]
-    scored = [path for path in nested if is_named_for(path, "val") or is_named_for(path, "test")]
-    if train and scored:
-        raise InputError(
-            f"{folder} has {some_of(train + scored)}, which look like splits. "
-            "Rename them to train, val and test, or set data.root to one of them."
+    named = [name for name in found if split_in(name)]
+    # A flat folder among other classes may hold pictures of trains or test tubes.
+    if len(named) < len(found):
+        named = [name for name in named if all("/" in one for one in found[name])]
+    if len(splits := set(map(split_in, named))) > 1 and "train" in splits:
+        raise NoLabels(
+            f"{folder} has {some_of(named)}, which look like splits. If they have class folders, "
+            "rename them to train, val and test."
         )

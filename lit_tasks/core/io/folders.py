@@ -1,10 +1,13 @@
 """Finding images and splits in users' folders."""
 
 import fnmatch
+import functools
 import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+
+from lit_tasks.core.errors import some_of
 
 IMAGE_SUFFIXES = (
     ".jpg",
@@ -27,6 +30,7 @@ SPLIT_NAMES = {
     "val": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
+SPLIT_OF = {word: split for split, words in SPLIT_NAMES.items() for word in words}
 
 
 def is_image_name(name: str) -> bool:
@@ -110,12 +114,38 @@ def split_folder(root: Path, split: str) -> Path | None:
     return next((Path(entry) for entry in named if _is_subfolder(entry)), None)
 
 
+def words_of(name: str) -> list[str]:
+    """The lower-case words of a name such as ``trainLabels_v2``."""
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
 def is_named_for(path: Path, split: str) -> bool:
     """Whether a word of a file's name is one for ``train``, ``val`` or ``test``."""
-    return bool(set(re.findall("[a-z]+", path.stem.lower())) & set(SPLIT_NAMES[split]))
+    return not set(words_of(path.stem)).isdisjoint(SPLIT_NAMES[split])
+
+
+@functools.lru_cache(maxsize=2**16)
+def split_in(path: str) -> str | None:
+    """The split that the last telling part of a relative path is named for."""
+    for part in reversed(path.split("/")):
+        words = ["train" if word == "trainval" else word for word in words_of(part)]
+        if named := {SPLIT_OF[word] for word in words if word in SPLIT_OF}:
+            return named.pop() if len(named) == 1 else None
+    return None
 
 
 def files_in(folder: Path, pattern: str) -> list[Path]:
     """The visible files in ``folder`` whose lower-case names match a glob, in natural order."""
     matches = _visible_entries(folder, re.compile(fnmatch.translate(pattern)).match)
     return [Path(entry) for entry in matches if entry.is_file()]
+
+
+def describe_folder(folder: Path) -> str:
+    """What a folder holds, for when no reader understands it."""
+    entries = _visible_entries(folder)
+    folders = [f"{entry.name}/" for entry in entries if entry.is_dir()]
+    files = [entry.name for entry in entries if not entry.is_dir()]
+    others = [name for name in files if not is_image_name(name)]
+    images = [f"{count:,} loose images"] if (count := len(files) - len(others)) else []
+    seen = filter(None, [some_of(folders), some_of(others), *images])
+    return f"It has {'; '.join(seen) or 'nothing'}."

@@ -11,6 +11,10 @@ from lit_tasks.core.io.tables import read_rows
 MAX_LINES_ABOVE = 100
 
 
+class NamesNoImage(InputError):
+    """A table of something else."""
+
+
 class ImageTable(NamedTuple):
     """The fields of the header, if there is one, and each row's fields by line number."""
 
@@ -44,7 +48,7 @@ def read_image_table(
         else:
             break
     if not rows:
-        raise InputError(f"{path} names no image file. Expected rows like `{example}`.")
+        raise NamesNoImage(f"{path} names no image file. Expected rows like `{example}`.")
     first = next(iter(rows.values()))
     keys = [place for place, field in enumerate(first) if names_image(field)]
     for number, fields in above.items():

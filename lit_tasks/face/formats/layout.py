@@ -1,14 +1,27 @@
 """Telling from a path which format the faces or pairs in it have."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from lit_tasks.core.data.index import ImageFiles, LabelledImages
-from lit_tasks.core.data.label_folders import read_label_folders
+from lit_tasks.core.data.label_folders import NoLabels, read_label_folders
+from lit_tasks.core.data.label_lists.search import MAX_FOLDERS
+from lit_tasks.core.data.label_lists.settings import ListSettings
+from lit_tasks.core.data.label_lists.splits import Listed, advice
+from lit_tasks.core.data.sources import read_labelled
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.io.folders import SPLIT_NAMES, files_in, is_named_for, split_folder
+from lit_tasks.core.io.folders import (
+    SPLIT_NAMES,
+    files_in,
+    is_named_for,
+    own_images,
+    split_folder,
+    subfolders,
+)
+from lit_tasks.core.io.image_finder import ImageFinder
 from lit_tasks.core.io.paths import PathList
 from lit_tasks.face.formats.ijb import is_ijb, read_ijb
 from lit_tasks.face.formats.lfw_pairs import is_lfw_list, read_lfw_pairs
@@ -22,6 +35,7 @@ from lit_tasks.face.protocols import Pairs
 from lit_tasks.face.samples import PairSet
 
 DEFAULT_PAIR_LIST = "pairs.txt"
+LISTS = ListSettings(("identity", "person", "subject", "label", "class"), multilabel=False)
 
 
 def _open_one_recordio(paths: Sequence[Path]) -> LabelledImages:
@@ -40,19 +54,38 @@ PACKS: dict[str, Callable[[Sequence[Path]], LabelledImages]] = {
 }
 
 
-def open_identities(root: Path) -> LabelledImages:
-    """The training faces of a pack, or of a folder that has packs or identity folders."""
-    if root.is_file():
-        for pattern, open_pack in PACKS.items():
-            if root in files_in(root.parent, pattern):
-                return open_pack([root])
-        raise InputError(f"{root} is no .rec, .tfrecord or part-* file. Set data.root to a folder.")
-    train = split_folder(root, "train")
-    for folder in filter(None, (train, root)):
-        for pattern, open_pack in PACKS.items():
-            if paths := files_in(folder, pattern):
-                return open_pack(_for_training(paths))
-    return read_label_folders(identity_folders(root, "train"))
+def open_identities(root: Path, listed: Listed | None = None) -> LabelledImages:
+    """The training faces that ``read_listed`` gave, or else those of packs or identity folders."""
+    splits, folder = listed or read_listed(root, LISTS)
+    if "train" in splits:
+        return splits["train"]
+    if folder and (packs := _packs(folder)):
+        return PACKS[packs[0]](packs[1] if folder.is_file() else _for_training(packs[1]))
+    if folder is None or (splits and not split_folder(folder, "train")):
+        raise InputError(
+            f"{root} has faces for {some_of(splits)}, but none for training. Add some."
+        )
+    try:
+        return read_label_folders(identity_folders(folder, "train"))
+    except NoLabels as error:
+        raise InputError(f"{error} {advice(root)}") from None
+
+
+def read_listed(root: Path, lists: ListSettings, pair_sets: Collection[Path] = ()) -> Listed:
+    """The splits that shards or lists of identities give."""
+    if lists.format_1 or (not lists.labels and _packs(root)):
+        return Listed({}, root)
+    ijb = [path for path in subfolders(root)[:MAX_FOLDERS] if is_ijb(path)] if root.is_dir() else []
+    return read_labelled(root, lists, [*pair_sets, *ijb])
+
+
+def _packs(root: Path) -> tuple[str, list[Path]] | None:
+    """The first kind of pack that ``root`` is or has, and its files."""
+    folders = [root.parent] if root.is_file() else [split_folder(root, "train"), root]
+    for folder, pattern in product(filter(None, folders), PACKS):
+        if paths := [p for p in files_in(folder, pattern) if p == root or root.is_dir()]:
+            return pattern, paths
+    return None
 
 
 def _for_training(paths: list[Path]) -> list[Path]:
@@ -92,22 +125,26 @@ def check_pair_set_exists(path: Path) -> None:
         )
 
 
-def open_pair_sets(paths: Sequence[Path], missing_ok: bool = False) -> dict[str, PairSet]:
+def open_pair_sets(
+    paths: Sequence[Path], root: Path, missing_ok: bool = False
+) -> dict[str, PairSet]:
     """Sets by the name of their file, and of its folder too where that is needed."""
     for path in paths:
         check_pair_set_exists(path)
     for names in ([p.stem for p in paths], [f"{p.parent.name}-{p.name}" for p in paths]):
         if len(set(names)) == len(paths):
-            return {n: _open_pair_set(p, missing_ok) for n, p in zip(names, paths, strict=True)}
+            return {
+                n: _open_pair_set(p, root, missing_ok) for n, p in zip(names, paths, strict=True)
+            }
     raise InputError(f"Two pair sets have one name: {some_of(paths)}. Rename or remove one.")
 
 
-def _open_pair_set(path: Path, missing_ok: bool) -> PairSet:
+def _open_pair_set(path: Path, root: Path, missing_ok: bool) -> PairSet:
     if path.is_dir():
         return read_ijb(path) if is_ijb(path) else drawn_from(open_identities(path))
     if path.suffix.lower() == ".bin":
         return read_pair_bin(path)
-    paths, rows = read_any_pair_list(path, missing_ok)
+    paths, rows = read_any_pair_list(path, missing_ok, root)
     names, people = np.unique(
         [paths[row].parent.name for row in range(len(paths))], return_inverse=True
     )
@@ -117,8 +154,14 @@ def _open_pair_set(path: Path, missing_ok: bool) -> PairSet:
     return PairSet(ImageFiles(paths), pairs, names.tolist())
 
 
-def read_any_pair_list(path: Path, missing_ok: bool = False) -> tuple[PathList, np.ndarray]:
-    return (read_lfw_pairs if is_lfw_list(path) else read_pair_list)(path, missing_ok)
+def read_any_pair_list(
+    path: Path, missing_ok: bool = False, root: Path | None = None
+) -> tuple[PathList, np.ndarray]:
+    """Its images lie below the list's folder, or if that has none, below ``root``."""
+    finder = ImageFinder(path.parent, missing_ok)
+    if root and not (subfolders(path.parent) or own_images(path.parent)):
+        finder = ImageFinder(root, missing_ok)
+    return (read_lfw_pairs if is_lfw_list(path) else read_pair_list)(path, finder)
 
 
 def drawn_from(identities: LabelledImages) -> PairSet:

@@ -7,8 +7,10 @@ import numpy as np
 
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.files import read_text
-from lit_tasks.core.io.folders import IMAGE_SUFFIXES, subfolders
+from lit_tasks.core.io.folders import subfolders
+from lit_tasks.core.io.image_finder import ImageFinder, has_suffixes
 from lit_tasks.core.io.paths import PathList
+from lit_tasks.face.formats.pair_list import find_images
 
 SEPARATORS = re.compile(r'[\s,;|"]+')
 
@@ -23,38 +25,34 @@ def _pair(line: str) -> tuple[str, int, str, int] | None:
 
 
 def is_lfw_list(path: Path) -> bool:
-    text = read_text(path)
-    names_images = any(suffix in text.lower() for suffix in IMAGE_SUFFIXES)
-    return not names_images and any(map(_pair, text.splitlines()))
+    pairs = [] if has_suffixes(path) else [*filter(None, map(_pair, read_text(path).splitlines()))]
+    # In `12 15 0`, images are named by their numbers. LFW's start at 1.
+    return bool(pairs) and any(pair[3] > 1 or pair[0] != pair[2] for pair in pairs)
 
 
-def read_lfw_pairs(path: Path, missing_ok: bool = False) -> tuple[PathList, np.ndarray]:
-    """The distinct images, and rows ``(first, second, same)`` that index them.
-
-    The people's folders lie beside the file, or in a folder that does.
-    """
-    ids: dict[tuple[str, int], int] = {}
-    names: list[str] = []
-    rows: list[tuple[int, int, bool]] = []
+def read_lfw_pairs(path: Path, finder: ImageFinder) -> tuple[PathList, np.ndarray]:
+    """The distinct images, and rows ``(first, second, same)`` that index them."""
+    lines: dict[str, int] = {}
+    rows: list[tuple[str, str, bool]] = []
     for number, line in enumerate(read_text(path).splitlines(), start=1):
-        where, pair = f"{path}, line {number}", _pair(line)
-        if pair is None:
+        if (pair := _pair(line)) is None:
             if rows and SEPARATORS.sub("", line)[:1] not in ("", "#"):
-                raise InputError(f"{where}: expected `name 1 2` or `name 1 other 2`: {line!r}.")
+                raise InputError(
+                    f"{path}, line {number}: expected `name 1 2` or `name 1 other 2`: {line!r}."
+                )
             continue
-        if not rows:
-            folder = _folder_with(pair[0], path)
-        for image in (pair[:2], pair[2:]):
-            if image not in ids:
-                ids[image] = len(ids)
-                names.append(_image_name(folder, *image, where, missing_ok))
-        rows.append((ids[pair[:2]], ids[pair[2:]], pair[0] == pair[2]))
+        one, other = (f"{person}/{person}_{n:04d}" for person, n in (pair[:2], pair[2:]))
+        lines |= {name: number for name in (one, other) if name not in lines}
+        rows.append((one, other, pair[0] == pair[2]))
     if len({same for *_, same in rows}) < 2:
         raise InputError(f"{path} needs pairs of both kinds: `name 1 2` and `name 1 other 2`.")
-    return PathList(folder, names), np.array(rows)
+    if folder := _folder_with(rows[0][0].partition("/")[0], path):
+        finder = ImageFinder(folder, finder.missing_ok, only_root=True)
+    paths, ids = find_images(path, lines, finder)
+    return paths, np.array([(ids[one], ids[other], same) for one, other, same in rows])
 
 
-def _folder_with(person: str, path: Path) -> Path:
+def _folder_with(person: str, path: Path) -> Path | None:
     if (path.parent / person).is_dir():
         return path.parent
     folders = [folder for folder in subfolders(path.parent) if (folder / person).is_dir()]
@@ -62,14 +60,4 @@ def _folder_with(person: str, path: Path) -> Path:
         raise InputError(
             f"Both {folders[0]} and {folders[1]} have {person}. Move {path} into the one to score."
         )
-    return folders[0] if folders else path.parent
-
-
-def _image_name(folder: Path, person: str, number: int, where: str, missing_ok: bool) -> str:
-    stem = f"{person}/{person}_{number:04d}"
-    for suffix in (*IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES)):
-        if (folder / f"{stem}{suffix}").is_file():
-            return f"{stem}{suffix}"
-    if missing_ok:
-        return f"{stem}.jpg"
-    raise InputError(f"{where}: there is no image {folder / stem}.jpg. Put the images by the list.")
+    return folders[0] if folders else None

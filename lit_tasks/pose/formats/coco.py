@@ -56,6 +56,8 @@ def _edges(skeleton: list[Any], names: list[str], path: Path) -> list[tuple[int,
             for end in edge
         ]
         edges = np.reshape(ends, (len(skeleton), 2)) - (0 not in ends)
+        if (edges % 1).any():
+            raise ValueError("no whole number")
     except (TypeError, ValueError) as error:
         raise InputError(
             f"{path}: the skeleton must be pairs of keypoint numbers, 1 to {len(names)}. Mend it."

@@ -1,0 +1,1 @@
+"""Tables that give images their classes, tags or identities, and perhaps their splits."""

@@ -1,0 +1,168 @@
+"""Finding the images that a list names, though its names may lack the suffix or the folder."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from lit_tasks.core.errors import InputError
+from lit_tasks.core.io.folders import IMAGE_SUFFIXES, image_names, is_image_name, split_in
+from lit_tasks.core.io.image_table import ImageTable, read_image_table
+from lit_tasks.core.io.listings import MIN_CACHED_IMAGES, Arrays, Stamps, cached_listing
+from lit_tasks.core.io.paths import PathList
+
+SAMPLED_NAMES, MAX_NAMESAKES = 20, 50
+Item = TypeVar("Item")
+
+
+class Found(NamedTuple):
+    """The path within ``folder`` of each name's image, or None where there is none."""
+
+    folder: Path
+    names: list[str | None]
+
+
+class ImageFinder:
+    """The images under a root. They are listed only if a name is no path from its list.
+
+    Args:
+        root: The folder to search.
+        missing_ok: Whether a path from its list counts though the file is gone.
+        only_root: Whether all paths are from the root, wherever their list lies.
+    """
+
+    def __init__(self, root: Path, missing_ok: bool = False, only_root: bool = False) -> None:
+        self.root, self.missing_ok, self.only_root = root, missing_ok, only_root
+        self._tails: dict[int, dict[str, list[str]]] = {}
+        self._entries: dict[tuple[Path, str], set[str]] = {}
+
+    @cached_property
+    def names(self) -> list[str]:
+        """All of them, relative to the root."""
+
+        def build(stamps: Stamps) -> Arrays:
+            return {"paths": PathList(self.root, image_names(self.root, stamps)).names}
+
+        paths = cached_listing("names-1", self.root, build, MIN_CACHED_IMAGES)["paths"]
+        return os.fsdecode(b"\0".join(paths.tolist())).split("\0") if len(paths) else []
+
+    def knows(self, name: str) -> bool:
+        """Whether an image has this name, in whatever folder and with whatever suffix."""
+        return bool(name and self.ending_in(name.replace("\\", "/").rpartition("/")[2]))
+
+    def read_table(self, path: Path, example: str) -> ImageTable:
+        return read_image_table(path, example, is_image_name if has_suffixes(path) else self.knows)
+
+    def find(
+        self,
+        names: Sequence[str],
+        table: Path,
+        splits: Sequence[str | None] = (),
+        labels: Sequence[str] = (),
+    ) -> Found:
+        """All names are read by one rule, so that a namesake never stands in for a missing file.
+
+        Args:
+            names: As ``table`` has them.
+            table: The list.
+            splits: Each name's split, whose folder tells namesakes apart.
+            labels: Likewise, each name's label.
+        """
+        names, here = [name.replace("\\", "/") for name in names], table.parent
+        near = here / table.stem, here, here / "images" / table.stem, here / "images"
+        for folder in [self.root] if self.only_root else near:
+            if _most([self._exists(folder, name) for name in sample_of(names)]):
+                return Found(folder, self._by_path(folder, names))
+        options = self._by_tail(names, labels)
+        inside = os.path.relpath(here, self.root) + "/"
+        rules: list[Callable[[str, int], bool]] = [
+            lambda path, row: f"/{path}".endswith("/" + names[row].rpartition("/")[2]),
+            lambda path, row: path.startswith(inside),
+            lambda path, row: bool(splits) and split_in(path.rpartition("/")[0]) == splits[row],
+            lambda path, row: split_in(path.rpartition("/")[0]) is None,
+        ]
+        for rule in rules:
+            if 1 < max(map(len, options)) <= MAX_NAMESAKES:
+                kept = [[path for path in own if rule(path, n)] for n, own in enumerate(options)]
+                options = kept if _most(kept) else options
+        for name, own in zip(names, options, strict=True):
+            if len(own) > 1:
+                raise InputError(
+                    f"{table} names {name}, which may be {self.root / own[0]} or {own[1]}. Move "
+                    "the list into its images' folder, or for labels set data.image_folder."
+                )
+        return Found(self.root, [own[0] if own else None for own in options])
+
+    def _by_path(self, folder: Path, names: list[str]) -> list[str | None]:
+        """Letter case and the suffix may differ, but not the folders."""
+        below = ImageFinder(folder)
+
+        def respelt(name: str) -> str | None:
+            found = [one for one in below.ending_in(name) if one.count("/") == name.count("/")]
+            return found[0] if len(found) == 1 else name if self.missing_ok else None
+
+        return [name if self._exists(folder, name) else respelt(name) for name in names]
+
+    def _by_tail(self, names: list[str], labels: Sequence[str]) -> list[list[str]]:
+        """The images that end as each name does, once folders that are not here are dropped."""
+
+        def ending(name: str, dropped: int) -> list[str]:
+            return self.ending_in(name.split("/", dropped)[-1])
+
+        some = sample_of(names)
+        depths = range(max(name.count("/") for name in some) + 1)
+        dropped = next((n for n in depths if _most([ending(name, n) for name in some])), 0)
+        options = [ending(name, dropped) for name in names]
+        if labels and max(map(len, options)) > 1:
+            files = (name.rpartition("/")[2] for name in names)
+            by_label = [self.ending_in("/".join(path)) for path in zip(labels, files, strict=True)]
+            return by_label if all(map(len, by_label)) else options
+        return options
+
+    def ending_in(self, name: str) -> list[str]:
+        """The images whose paths end in a name, with whatever suffix."""
+        parts = name.count("/") + 1
+        if parts not in self._tails:
+            tails: dict[str, list[str]] = defaultdict(list)
+            for path in self.names:
+                tails[_key("/".join(path.rsplit("/", parts)[-parts:]))].append(path)
+            self._tails[parts] = tails
+        return self._tails[parts].get(_key(name), [])
+
+    def _exists(self, folder: Path, name: str) -> bool:
+        """One listing of a folder is quicker than a look at each file."""
+        parent, slash, file = name.rpartition("/")
+        place = folder, parent or slash
+        if place not in self._entries:
+            self._entries[place] = set()
+            with suppress(OSError, ValueError):
+                self._entries[place].update(os.listdir(folder / place[1]))  # noqa: PTH208
+        return file in self._entries[place] and is_image_name(file)
+
+
+def has_suffixes(table: Path) -> bool:
+    """Whether the start of a file has an image's suffix."""
+    with suppress(OSError), table.open("rb") as file:
+        # Without its zeros, UTF-16 is recognised too, and then refused by name.
+        start = file.read(2**16).lower().replace(b"\0", b"")
+        return any(suffix.encode() in start for suffix in IMAGE_SUFFIXES)
+    return False
+
+
+def sample_of(items: Sequence[Item]) -> Sequence[Item]:
+    return items[:: max(1, len(items) // SAMPLED_NAMES)]
+
+
+def _most(results: Sequence[object]) -> bool:
+    return 2 * sum(map(bool, results)) >= len(results)
+
+
+def _key(name: str) -> str:
+    """A name without what systems and spreadsheets change: case, accents' form, leading zeros."""
+    name = unicodedata.normalize("NFC", name).lower()
+    stem = name.rpartition(".")[0] if name.endswith(IMAGE_SUFFIXES) else name
+    return stem.lstrip("0") if stem.isdecimal() else stem
