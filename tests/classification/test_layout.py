@@ -74,7 +74,7 @@ def test_all_that_is_left_out_is_named(caplog):
     data = opened("train/a", "train/b", "train", "test/images", val="id,label\n7,a\n")
     Path("data/train/c").symlink_to("nowhere")
     assert sizes(data) == [2, 2, 0]
-    for words in ("in no folder: 1.png, 2.png", "lead nowhere: c", "val.csv", "out test, "):
+    for words in ("in no folder: 1.png, 2.png", "lead nowhere: c", "val.csv", "out test in"):
         assert words in caplog.text
 
 

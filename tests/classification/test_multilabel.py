@@ -124,7 +124,7 @@ def test_validation_is_not_flattered_by_its_own_thresholds():
     metric.update(logits, targets)
     shown = metric.compute()["f1"]
     own, unseen = (TagScores(metric.thresholds)(x, targets)["f1"] for x in (logits, logits.flip(0)))
-    assert shown == pytest.approx(unseen, abs=0.04)
+    assert shown == pytest.approx(float(unseen), abs=0.04)
     assert own > shown + 0.1
 
 
