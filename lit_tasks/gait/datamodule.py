@@ -1,6 +1,7 @@
 """The DataModule for gait recognition."""
 
 import itertools
+import logging
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -20,14 +21,16 @@ from lit_tasks.core.io.cache import digest
 from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.io.pictures import displayable, write_grid
 from lit_tasks.gait import demo
-from lit_tasks.gait.evaluation.protocols import arrange, by_gallery_types, read_protocol
+from lit_tasks.gait.evaluation.protocols import arrange, default_protocol, read_protocol
 from lit_tasks.gait.formats.layout import Partition, open_sequences, settings_of
 from lit_tasks.gait.formats.store import is_store
-from lit_tasks.gait.formats.tree import SequenceFiles, Sequences
+from lit_tasks.gait.formats.tree import SequenceFiles, Sequences, summary
 from lit_tasks.gait.preprocessing import ENOUGH_FRAMES, FEWEST_FRAMES, Preprocessing
 from lit_tasks.gait.samples import Clips
 from lit_tasks.gait.sampling import SubjectSampler
 from lit_tasks.gait.transforms import FrameChoice, reshaped
+
+log = logging.getLogger(__name__)
 
 PICTURED_FRAMES = 4
 
@@ -38,12 +41,12 @@ class GaitDataModule(TaskDataModule):
     Where clips differ in length they are padded, and ``lengths [B]`` follows.
 
     Args:
-        root: A folder of <subject>/<type>/<view>/ with images or OpenGait's .pkl files in each,
-            or a store made by lit-tasks prepare.
+        root: A folder of <subject>/<type>/<view>/ or <subject>/<sequence>/ with images or
+            OpenGait's .pkl files in each, or a store made by lit-tasks prepare.
         val_subjects: The subjects kept out of training for validation: how many of the last in
             name order, or their names. By default the last quarter.
         gallery_types: Without a protocol, the types that form the gallery; the others are probes.
-            By default the first half in name order.
+            By default a partition's lists decide, or else the first half in name order.
         frame_size: The height of an aligned frame; by default a store's own, or else 64.
             Its width is 44/64 of that.
         frames: The frames of a training clip: a number, the least and most to draw it from, or
@@ -56,7 +59,8 @@ class GaitDataModule(TaskDataModule):
         ordered: Whether a training clip is a stretch of its sequence, and not frames in no order.
         skipped_frames: How many frames longer that stretch is than the clip taken from it.
         max_frames: Where all frames are used, the most to take from the start.
-        partition: OpenGait's JSON of TRAIN_SET and TEST_SET, in place of val_subjects.
+        partition: OpenGait's JSON of TRAIN_SET and TEST_SET, in place of val_subjects. Its
+            PROBE_SET and GALLERY_SET, if any, give the roles.
         protocol: How validation is scored: casia_b, oumvlp, gait3d, grew, ccpg, sustech1k or
             another shipped name, or a YAML file.
         modality: Which of several .pkl files in a folder to use, in name order from 0.
@@ -160,8 +164,9 @@ class GaitDataModule(TaskDataModule):
             return None
         rows, labels = _rows_of(sequences, subjects.scored)
         keys = np.asarray(sequences.keys[rows])
-        protocol = self.protocols.get(split) or by_gallery_types(keys[:, 1], self.gallery_types)
-        probe_gallery, used = arrange(protocol, keys, subjects.probes)
+        listed = subjects.probes, subjects.gallery
+        protocol = self.protocols.get(split) or default_protocol(keys, self.gallery_types, *listed)
+        probe_gallery, used = arrange(protocol, keys, *listed)
         return Clips(sequences, rows[used], labels[used], self.choice, probe_gallery)
 
     def train_sampler(self, world_size: int, rank: int) -> SubjectSampler:
@@ -230,6 +235,7 @@ class GaitDataModule(TaskDataModule):
         size, *cleaning = self._conversion
         if (key := (root, size, *cleaning)) not in self._opened:
             self._opened[key] = open_sequences(root, size, self.modality, *cleaning)
+            log.info(f"{root} has {summary(self._opened[key])}.")
         return self._opened[key]
 
     @derived

@@ -2,6 +2,7 @@
 
 import glob
 import logging
+from collections import defaultdict
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -15,10 +16,12 @@ from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.io.files import read_text
 from lit_tasks.core.io.folders import natural_order
 from lit_tasks.core.io.paths import typed_path
+from lit_tasks.gait.formats.tree import NO_VIEW
 
 log = logging.getLogger(__name__)
 
 SHIPPED = Path(__file__).with_name("protocols.yaml")
+LIST_OF = {"probes": "PROBE_SET", "gallery": "GALLERY_SET"}
 
 
 @dataclass
@@ -26,12 +29,13 @@ class Condition:
     """Patterns such as ``nm-0[1-4]`` for a type, or ``*/nm-01/090`` for subject, type and view.
 
     Args:
-        probes: Patterns, or "partition" for the partition file's PROBE_SET.
-        gallery: Patterns, or "rest" for all that are not probes.
+        probes: Patterns, "partition" for the partition file's PROBE_SET, or "rest" for all that
+            are not in the gallery.
+        gallery: Patterns, "partition" for its GALLERY_SET, or "rest" for all that are not probes.
     """
 
-    probes: list[str] | Literal["partition"]
-    gallery: list[str] | Literal["rest"] = "rest"
+    probes: list[str] | Literal["partition", "rest"]
+    gallery: list[str] | Literal["partition", "rest"] = "rest"
 
 
 @dataclass
@@ -96,6 +100,36 @@ def read_protocol(name: str) -> Protocol:
         ) from error
 
 
+def default_protocol(
+    keys: np.ndarray,
+    gallery_types: list[str] | None,
+    probes: list[str] | None,
+    gallery: list[str] | None,
+) -> Protocol:
+    """The roles that ``gallery_types`` gives, or else a partition's lists, or else the names."""
+    if (probes or gallery) and not gallery_types:
+        listed = Condition("partition" if probes else "rest", "partition" if gallery else "rest")
+        # As OpenGait scores each data set that has such lists.
+        return Protocol({"all": listed}, "one", [1, 5, 10], skip_mateless=True)
+    if gallery_types or (keys[:, 2] != NO_VIEW).any():
+        return by_gallery_types(keys[:, 1], gallery_types)
+    return _by_halves(keys)
+
+
+def _by_halves(keys: np.ndarray) -> Protocol:
+    """Each subject's later sequences as probes, since subjects need not share their names."""
+    by_subject = defaultdict(list)
+    for key in keys.tolist():
+        by_subject[key[0]].append(glob.escape("/".join(key)))
+    probes = [name for names in by_subject.values() for name in names[max(1, len(names) // 2) :]]
+    if not probes:
+        raise InputError(
+            "Each scored subject has one sequence, so there is none to match it with. "
+            "Add sequences, or score others with data.val_subjects."
+        )
+    return Protocol({"all": Condition(probes)}, "one")
+
+
 def by_gallery_types(types: np.ndarray, gallery: list[str] | None) -> Protocol:
     """Some types as the gallery, by default the first half, and the others as probes."""
     present = sorted(set(types.tolist()), key=natural_order)
@@ -111,23 +145,31 @@ def by_gallery_types(types: np.ndarray, gallery: list[str] | None) -> Protocol:
 
 
 def arrange(
-    protocol: Protocol, keys: np.ndarray, listed: list[str] | None
+    protocol: Protocol,
+    keys: np.ndarray,
+    listed_probes: list[str] | None,
+    listed_gallery: list[str] | None = None,
 ) -> tuple[ProbeGallerySplit, np.ndarray]:
     """The split of those sequences that the protocol uses, and their rows in ``keys``."""
     if not protocol.conditions or protocol.headline not in (None, *protocol.conditions):
         raise InputError("The protocol needs conditions, and its headline must be one of them.")
+    lists = {"probes": listed_probes, "gallery": listed_gallery}
+    for role, names in lists.items():
+        if names and all(getattr(c, role) != "partition" for c in protocol.conditions.values()):
+            log.warning(
+                f"Not using the partition's {LIST_OF[role]}, since data.protocol or "
+                "data.gallery_types gives the roles."
+            )
     roles = {}
     for name, condition in protocol.conditions.items():
-        if condition.probes == "partition":
-            probes = np.isin(list(map("-".join, keys.tolist())), listed or [])
-            if 0 < probes.sum() < len(set(listed or ())):
-                log.warning(
-                    f"Only {probes.sum()} of the partition's {len(listed or ())} probes "
-                    "are in the data."
-                )
-        else:
-            probes = _matching(keys, condition.probes)
-        gallery = ~probes if condition.gallery == "rest" else _matching(keys, condition.gallery)
+        probes, gallery = (
+            _listed(keys, lists[role] or [], role) if rule == "partition" else _matching(keys, rule)
+            for role, rule in (("probes", condition.probes), ("gallery", condition.gallery))
+        )
+        if condition.gallery == "rest":
+            gallery = ~probes
+        elif condition.probes == "rest":
+            probes = ~gallery
         if not (probes.any() and gallery.any()):
             role = "gallery" if probes.any() else "probes"
             raise InputError(
@@ -137,6 +179,8 @@ def arrange(
             )
         roles[name] = probes, gallery
     used = np.flatnonzero(np.any(list(roles.values()), axis=(0, 1)))
+    if len(used) < len(keys):
+        log.info(f"Leaving out {len(keys) - len(used):,} sequences that are no probe or gallery.")
     views = [
         view.partition(protocol.view_until)[0] if protocol.view_until else view
         for view in keys[used, 2].tolist()
@@ -163,11 +207,31 @@ def _warn_of_trivial_galleries(split: ProbeGallerySplit) -> None:
         )
 
 
-def _matching(keys: np.ndarray, patterns: list[str]) -> np.ndarray:
-    types = np.unique(keys[:, 1]).tolist()
-    found = np.isin(
-        keys[:, 1], [kind for kind in types if any(fnmatchcase(kind, p) for p in patterns)]
-    )
-    for pattern in (pattern for pattern in patterns if "/" in pattern):
-        found |= [fnmatchcase("/".join(key), pattern) for key in keys.tolist()]
+def _listed(keys: np.ndarray, listed: list[str], role: str) -> np.ndarray:
+    """Names are ``subject-type-view`` or paths, and need no view where the data has none."""
+    wanted = {name.replace("\\", "/").strip("/").replace("/", "-") for name in listed}
+    names = list(map("-".join, keys.tolist()))
+    found = np.array([not wanted.isdisjoint((n, n.removesuffix(f"-{NO_VIEW}"))) for n in names])
+    if listed and not found.any():
+        raise InputError(
+            f"The partition's {LIST_OF[role]} ({some_of(listed, 2)}) names no sequence of the "
+            f"scored subjects. List them as {names[0].removesuffix(f'-{NO_VIEW}')}."
+        )
+    if found.sum() < len(wanted):
+        what = "probes" if role == "probes" else "gallery sequences"
+        log.warning(f"Only {found.sum()} of the partition's {len(wanted)} {what} are in the data.")
+    return found
+
+
+def _matching(keys: np.ndarray, patterns: list[str] | Literal["rest"]) -> np.ndarray:
+    if patterns == "rest":
+        return np.zeros(len(keys), bool)
+    names = list(map("/".join, keys.tolist()))
+    of_types = [pattern for pattern in patterns if "/" not in pattern]
+    types = [t for t in set(keys[:, 1].tolist()) if any(fnmatchcase(t, p) for p in of_types)]
+    # There may be a pattern for each sequence, so those that are just a name are looked up.
+    escaped = list(map(glob.escape, names))
+    found = np.isin(keys[:, 1], types) | np.isin(escaped, patterns)
+    for pattern in set(patterns) - {*of_types, *escaped}:
+        found |= [fnmatchcase(name, pattern) for name in names]
     return found

@@ -105,7 +105,8 @@ def open_pickles(root: Path, size: int, modality: int | None) -> PickledSequence
 
 
 def _index(root: Path, modality: int | None, stamps: Stamps) -> Arrays:
-    found = {folder: pickle_in(folder, modality) for folder in sequence_folders(root, stamps)}
+    keys = sequence_folders(root, stamps)
+    found = {folder: pickle_in(folder, modality) for folder in keys}
     paths = [stamp(path, stamps) for path in found.values() if path]
     faults: dict[Path, str] = {}
     layouts = np.array(list(in_parallel(partial(_layout, faults), paths, "Indexing")))
@@ -116,10 +117,10 @@ def _index(root: Path, modality: int | None, stamps: Stamps) -> Arrays:
     if empty := sorted(found.keys() - {path.parent for path in (*kept, *faults)}):
         log.warning(f"Leaving out {len(empty)} sequences with no frames: {some_of(empty, 3)}.")
     return {
-        "keys": np.array([path.parts[-4:-1] for path in kept]),
+        "keys": np.array([keys[path.parent] for path in kept]),
         "paths": PathList(root, (str(path.relative_to(root)) for path in kept)).names,
         "layouts": layouts[layouts[:, 0] > 0],
-        "damaged": np.array([path.parts[-4:-1] for path in faults], str).reshape(-1, 3),
+        "damaged": np.array([keys[path.parent] for path in faults], str).reshape(-1, 3),
         "faults": np.array(list(faults.values()), str),
     }
 

@@ -12,7 +12,13 @@ from lit_tasks.core.io.folders import image_names, own_images
 from lit_tasks.core.io.progress import tracked
 from lit_tasks.gait.formats.pickles import pickle_in, read_frames
 from lit_tasks.gait.formats.store import StoredSequences, update_store
-from lit_tasks.gait.formats.tree import check_length, sequence_folders
+from lit_tasks.gait.formats.tree import (
+    LAYOUTS,
+    Folders,
+    check_length,
+    sequence_folders,
+    unknown_layout,
+)
 from lit_tasks.gait.preprocessing import align_silhouette, as_mask, centred, without_specks
 
 # The version rises whenever the alignment changes.
@@ -29,15 +35,12 @@ class Conversion:
     modality: int | None = None
     remove_specks: bool = False
 
-    def survey(self, root: Path) -> tuple[list[Path], list[str]]:
+    def survey(self, root: Path) -> tuple[Folders, list[str]]:
         """The sequences' folders, and for each a stamp of its files' names, sizes and times."""
-        folders = list(sequence_folders(root))
+        folders = sequence_folders(root)
         if not any(map(self._files, folders)):
-            raise InputError(
-                f"No silhouettes in {root}. "
-                f"Expected files like {root}/<subject>/<type>/<view>/1.png."
-            )
-        return folders, [self._stamp(folder) for folder in tracked(folders, "Listing")]
+            raise unknown_layout(root)
+        return folders, [self._stamp(*named) for named in tracked(folders.items(), "Listing")]
 
     def frames_of(self, folder: Path) -> tuple[np.ndarray, list[str]]:
         """The frames that have a figure, and the faults of the files that were left out."""
@@ -81,20 +84,20 @@ class Conversion:
         paths = [folder / name for name in own_images(folder)]
         if not paths and (deeper := image_names(folder)):
             raise InputError(
-                f"{folder / deeper[0]} lies too deep. Set the root so that frames are in "
-                "<subject>/<type>/<view>/."
+                f"{folder / deeper[0]} lies too deep. Set data.root so that frames are in "
+                f"{LAYOUTS}, such as to {(folder / deeper[0]).parents[3]}."
             )
         # Some data sets keep each sequence's mean image, or an animation, among its frames.
         paths = [p for p in paths if p.name.lower() != "gei.png" and p.suffix.lower() != ".gif"]
         check_length(len(paths), folder)
         return paths
 
-    def _stamp(self, folder: Path) -> str:
+    def _stamp(self, folder: Path, key: tuple[str, ...]) -> str:
         files = [
             (path.name, (s := path.stat()).st_size, s.st_mtime_ns) for path in self._files(folder)
         ]
         # Stores keep these stamps, so the option shows in them only when it is on.
-        marks = folder.parts[-3:], self.align, files, *["specks"] * self.remove_specks
+        marks = key, self.align, files, *["specks"] * self.remove_specks
         return digest(np.array([ascii(marks)], np.bytes_))
 
 

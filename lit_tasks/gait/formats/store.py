@@ -22,7 +22,7 @@ import numpy as np
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.io.files import atomic_write, failed_writes_named, read_text
 from lit_tasks.core.io.progress import in_parallel
-from lit_tasks.gait.formats.tree import map_frames, report_faults
+from lit_tasks.gait.formats.tree import Folders, map_frames, report_faults
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ def _sequences(folder: Path, size: int, entries: list[Any], rows: Iterable[int])
 def write_store(
     folder: Path,
     size: int,
-    sources: Sequence[Path],
+    sources: Folders,
     stamps: Sequence[str],
     frames_of: FramesOf,
     remove_specks: bool = False,
@@ -101,7 +101,7 @@ def write_store(
     """Fill a store from sequence folders, going on from where an earlier call was stopped."""
     header = {"format": FORMAT_VERSION, "size": size}
     header |= {"remove_specks": True} if remove_specks else {}
-    wanted = [[*source.parts[-3:], stamp] for source, stamp in zip(sources, stamps, strict=True)]
+    wanted = [[*key, stamp] for key, stamp in zip(sources.values(), stamps, strict=True)]
     other_data = InputError(f"{folder} holds other data. Remove it, or choose another --output.")
     if (folder / INDEX).exists():
         listed = _read_list(folder / INDEX)
@@ -116,12 +116,12 @@ def write_store(
         raise other_data
     done = _reusable(folder, listed, header, wanted)
     with failed_writes_named(folder):
-        _append(folder, header, done, sources[len(done) :], stamps[len(done) :], frames_of)
+        _append(folder, header, done, sources, stamps, range(len(done), len(stamps)), frames_of)
     (folder / UNFINISHED).rename(folder / INDEX)
 
 
 def update_store(
-    folder: Path, size: int, sources: Sequence[Path], stamps: Sequence[str], frames_of: FramesOf
+    folder: Path, size: int, sources: Folders, stamps: Sequence[str], frames_of: FramesOf
 ) -> StoredSequences:
     """Add what is new or changed to a store in the cache, which is never finished.
 
@@ -136,9 +136,7 @@ def update_store(
         done, folder = [], folder.with_name(str(int(folder.name) + 1))
     known = {entry[4] for entry in done}
     if new := [row for row, stamp in enumerate(stamps) if stamp not in known]:
-        _append(
-            folder, header, done, [sources[n] for n in new], [stamps[n] for n in new], frames_of
-        )
+        _append(folder, header, done, sources, stamps, new, frames_of)
         done = _read_list(folder / UNFINISHED)[1:]
     row_of = {entry[4]: row for row, entry in enumerate(done)}
     return _sequences(folder, size, done, map(row_of.__getitem__, stamps))
@@ -148,20 +146,22 @@ def _append(
     folder: Path,
     header: dict[str, Any],
     done: list[Any],
-    sources: Sequence[Path],
+    sources: Folders,
     stamps: Sequence[str],
+    rows: Sequence[int],
     frames_of: FramesOf,
 ) -> None:
-    """Keep the entries that are ``done``, and add some sequences after them."""
+    """Keep the entries that are ``done``, and add some ``rows`` of the sources after them."""
+    paths, keys = list(sources), list(sources.values())
     with atomic_write(folder / UNFINISHED) as file:
         file.writelines(f"{json.dumps(line)}\n".encode() for line in (header, *done))
-    log.info(f"Aligning {len(sources):,} sequences into {folder}.")
+    log.info(f"Aligning {len(rows):,} sequences into {folder}.")
     with (folder / FRAMES).open("ab") as data, (folder / UNFINISHED).open("a") as index:
         data.truncate(sum(entry[3] for entry in done) * header["size"] ** 2)
-        converted = in_parallel(frames_of, sources, "Aligning")
-        for source, stamp, (frames, faults) in zip(sources, stamps, converted, strict=True):
+        converted = in_parallel(frames_of, [paths[row] for row in rows], "Aligning")
+        for row, (frames, faults) in zip(rows, converted, strict=True):
             data.write(frames.tobytes())
-            index.write(json.dumps([*source.parts[-3:], len(frames), stamp, *faults]) + "\n")
+            index.write(json.dumps([*keys[row], len(frames), stamps[row], *faults]) + "\n")
         for written in (data, index):
             written.flush()
             os.fsync(written.fileno())
