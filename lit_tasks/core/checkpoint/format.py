@@ -1,8 +1,10 @@
 """The checkpoint file: its format version and safe reading."""
 
 import json
+import pickle
 import zipfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -10,6 +12,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 
+from lit_tasks.core.checkpoint.state_dicts import find_state_dict
+from lit_tasks.core.checkpoint.tensors_only import read_tensors_only
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.files import read_json
 from lit_tasks.core.io.paths import kind_of_file, typed_path
@@ -43,21 +47,25 @@ class Description(TypedDict):
 
 @dataclass(frozen=True)
 class CheckpointFile:
-    """What our checkpoint, our export or another program's file of weights holds."""
+    """What our checkpoint, our export or another program's file of weights holds.
+
+    ``choice`` names the weights to take from another program's file that has several.
+    """
 
     path: Path | str
     content: dict[str, Any]
+    choice: str = ""
 
     @property
     def is_ours(self) -> bool:
         return KEY in self.content
 
-    @property
+    @cached_property
     def weights(self) -> dict[str, Any]:
-        """The state dict, without DataParallel's prefix."""
-        nested = (self.content.get(key) for key in ("state_dict", "model"))
-        weights = next((value for value in nested if isinstance(value, dict)), self.content)
-        return {str(key).removeprefix("module."): value for key, value in weights.items()}
+        """The state dict, without the prefixes of DataParallel and the like."""
+        if not self.is_ours:
+            return find_state_dict(self.content, self.path, self.choice)
+        return {k.removeprefix("module."): v for k, v in self.content.get("state_dict", {}).items()}
 
     @property
     def description(self) -> Description:
@@ -95,8 +103,14 @@ def _from_format_1(saved: Any, content: dict[str, Any]) -> Description:
 
 
 def read_checkpoint(path: str | Path) -> CheckpointFile:
-    """Map tensors and read plain data. Code in the file is refused, never run."""
-    file = typed_path(path)
+    """Map tensors and read plain data. Code in the file is never run.
+
+    ``FILE#ENTRY`` chooses among several sets of weights.
+    """
+    file, choice = typed_path(path), ""
+    if not file.is_file() and "#" in file.name[1:]:
+        name, _, choice = file.name.rpartition("#")
+        file = file.with_name(name)
     if not file.is_file():
         raise InputError(f"There is no checkpoint {path}. Check the path.")
     try:
@@ -117,16 +131,27 @@ def read_checkpoint(path: str | Path) -> CheckpointFile:
         saved = read_json(description_beside(file))
         if isinstance(saved, dict) and {"format", "task", "model"} <= saved.keys():
             content = {"state_dict": content, KEY: saved}
-    return CheckpointFile(file, content)
+    return CheckpointFile(file, content, choice)
 
 
 def _read(path: Path) -> Any:
     if path.suffix.lower() != ".safetensors":
-        # Files from before torch 1.6 are no archives, and cannot be mapped.
-        return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        return _read_pickled(path)
     with safe_open(path, "pt") as file:
         described = (file.metadata() or {}).get(KEY)
     return {"state_dict": load_file(path)} | ({KEY: json.loads(described)} if described else {})
+
+
+def _read_pickled(path: Path) -> Any:
+    try:
+        # Files from before torch 1.6 are no archives, and cannot be mapped.
+        return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except pickle.UnpicklingError:
+        content = read_tensors_only(path)
+        # Of another program's file only the weights are used, but a run resumes from all of ours.
+        if KEY in content:
+            raise
+        return content
 
 
 def description_beside(path: Path) -> Path:

@@ -4,6 +4,7 @@ import io
 import pickle
 import pickletools
 from contextlib import suppress
+from mmap import mmap
 from pathlib import Path
 from typing import Any
 
@@ -63,11 +64,11 @@ class _Unpickler(pickle.Unpickler):
         return _STAND_INS[path]
 
 
-def _check_sizes(data: bytes) -> None:
+def check_sizes(data: bytes | mmap) -> None:
     """The unpickler makes room for any length or slot that a file claims, before it reads on."""
     # The scan cannot decode the bytes that Python 2 wrote as text, in protocol 0.
     with suppress(UnicodeDecodeError):
-        for opcode, slot, _ in pickletools.genops(data):
+        for opcode, slot, _ in pickletools.genops(data):  # type: ignore[arg-type]
             if opcode.name.endswith("PUT") and int(slot or 0) > len(data):
                 raise pickle.UnpicklingError(f"it claims {slot:,} objects")
 
@@ -76,7 +77,7 @@ def read_pickle(path: Path) -> Any:
     """What Python 2 or 3 pickled, with NumPy 1 or 2. Python 2's strings come back as bytes."""
     data = read_bytes(path, MAX_PICKLE_BYTES)
     try:
-        _check_sizes(data)
+        check_sizes(data)
         return _Unpickler(io.BytesIO(data), encoding="bytes").load()
     # A damaged pickle can raise almost anything.
     except Exception as error:
