@@ -1,0 +1,1 @@
+"""Following subjects through a video."""
