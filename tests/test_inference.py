@@ -285,7 +285,7 @@ def test_boxes_that_have_no_keypoints_yet_are_posed_too(runs):
 
 def test_overlays_leave_a_users_folder_of_that_name_alone(runs):
     write_image(Path("mine/overlays/1.jpg"), np.zeros((50, 50, 3), np.uint8))
-    with pytest.raises(InputError, match="images of yours"):
+    with pytest.raises(InputError, match="files of yours"):
         inference.predict(runs["pose"].path(), "mine", "mine")
     assert [path.name for path in Path("mine/overlays").iterdir()] == ["1.jpg"]
 

@@ -1,20 +1,24 @@
-"""The most likely classes of image files."""
+"""The most likely classes of photos and of videos' frames."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import cast
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 from torch import Tensor
 
 from lit_tasks.classification.module import ImageClassification
-from lit_tasks.classification.preprocessing import (
-    Preprocessing,
-    preprocess,
-)
-from lit_tasks.core.io.decoding import read_image
+from lit_tasks.classification.preprocessing import Preprocessing, preprocess
+from lit_tasks.core.frames import Frame
+from lit_tasks.core.io.drawing import colour_of, draw_caption
 from lit_tasks.core.io.images import channels_first
-from lit_tasks.core.io.results import Results
-from lit_tasks.core.predictor import Input, Predictor
+from lit_tasks.core.predictor import Predictor
+
+
+class Classes(NamedTuple):
+    """An image's most likely classes, the likeliest first."""
+
+    names: list[str]
+    probabilities: list[float]
 
 
 class ClassPredictor(Predictor[ImageClassification]):
@@ -24,16 +28,23 @@ class ClassPredictor(Predictor[ImageClassification]):
         super().__init__(module)
         self.top_k = min(top_k, module.num_classes)
         self.names = module.names or list(map(str, range(module.num_classes)))
-        self.header = ["path", *self.ranked_columns(self.top_k, "class", "probability")]
+        self.columns = self.ranked_columns(self.top_k, "class", "probability")
 
-    def read(self, path: Path) -> Tensor:
+    def subjects(self, frame: Frame) -> list[Tensor]:
         settings = cast(Preprocessing, self.module.preprocessing)
-        return channels_first(preprocess(read_image(path, settings), settings))
+        return [channels_first(preprocess(frame.image, settings))]
 
-    def predict(self, batch: Sequence[Input]) -> Results:
-        chances, classes = self.answers(batch).topk(self.top_k)
-        records = []
-        for one, labels, values in zip(batch, classes.tolist(), chances.tolist(), strict=True):
-            ranked = ((self.names[n], round(p, 6)) for n, p in zip(labels, values, strict=True))
-            records.append([one.name, *(cell for pair in ranked for cell in pair)])
-        return Results(records)
+    def answer(self, subjects: Sequence[Tensor]) -> list[Classes]:
+        chances, classes = self.outputs(subjects).topk(self.top_k)
+        return [
+            Classes([self.names[label] for label in labels], values)
+            for labels, values in zip(classes.tolist(), chances.tolist(), strict=True)
+        ]
+
+    def cells(self, answer: Classes) -> list[Any]:
+        return [cell for name, p in zip(*answer, strict=True) for cell in (name, round(p, 6))]
+
+    def draw(self, picture: np.ndarray, scale: float, frame: Frame) -> None:
+        for names, chances in frame.answers:
+            colour = colour_of(self.names.index(names[0]))
+            draw_caption(picture, f"{names[0]} {chances[0]:.0%}", colour=colour)

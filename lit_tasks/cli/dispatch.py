@@ -13,7 +13,7 @@ COMMANDS = {
     "fit": "train, or resume the run in the run folder",
     "validate": "score a checkpoint on the validation split",
     "test": "score a checkpoint on the test split",
-    "predict": "run a checkpoint on a file or a folder",
+    "predict": "run a checkpoint on a photo, a video or a folder",
     "export": "write a checkpoint's net as ONNX or as bare weights",
     "inspect": "read a data set as training would, and report on it",
     "prepare": "convert data: pack faces, make pairs, align silhouettes",

@@ -4,18 +4,19 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.gallery import DEFAULT_STRANGER_RATE, UNKNOWN
+from lit_tasks.core.frames import Frame, Source
+from lit_tasks.core.gallery import DEFAULT_STRANGER_RATE, UNKNOWN, Gallery
 from lit_tasks.core.io.folders import files_in, image_names, own_images, subfolders
 from lit_tasks.core.io.paths import PathList
-from lit_tasks.core.io.results import Results
-from lit_tasks.core.predictor import Input, Predictor
+from lit_tasks.core.predictor import Predictor
 from lit_tasks.gait.evaluation.distances import similarities
 from lit_tasks.gait.formats.pickles import pickle_in, read_frames
 from lit_tasks.gait.formats.silhouettes import Conversion
@@ -25,6 +26,26 @@ from lit_tasks.gait.preprocessing import FEWEST_FRAMES, Preprocessing, cut_sides
 log = logging.getLogger(__name__)
 
 
+class Candidate(NamedTuple):
+    """An identity of the gallery, and the distance and name of its nearest sequence."""
+
+    identity: str
+    distance: float
+    match: str
+
+
+class Walker(NamedTuple):
+    """A sequence's embedding ``[parts, D]``, and with a gallery whom it shows.
+
+    Attributes:
+        identity: The first of ``nearest``, or ``unknown`` if even that is not near enough.
+    """
+
+    embedding: np.ndarray
+    identity: str | None = None
+    nearest: Sequence[Candidate] = ()
+
+
 class GaitPredictor(Predictor[GaitRecognition]):
     """Writes ``embeddings.npy``, and a row for each sequence to ``predictions.csv``.
 
@@ -32,6 +53,7 @@ class GaitPredictor(Predictor[GaitRecognition]):
     """
 
     batch_size = 8
+    embeds = True
 
     def __init__(
         self,
@@ -53,7 +75,7 @@ class GaitPredictor(Predictor[GaitRecognition]):
         if gallery and module.reranking:
             log.warning("Matches are by plain distance: re-ranking is for scoring alone.")
         self.top_k, self.threshold, self.stranger_rate = top_k, threshold, stranger_rate
-        self.header = ["path"]
+        self._known: Gallery | None = None
 
     def find(self, path: Path) -> PathList:
         if path.is_file() and path.suffix.lower() != ".pkl":
@@ -74,7 +96,12 @@ class GaitPredictor(Predictor[GaitRecognition]):
             return [folder]
         return below or ([folder] if pickles or own else [])
 
-    def read(self, path: Path) -> Tensor:
+    def read(self, source: Source) -> np.ndarray:
+        """A whole sequence, ``[T, H, W]``, stands in the place of a photo."""
+        if (path := source.path) is None:
+            raise InputError(
+                f"{source.name} is no sequence. Give a folder of frames, or a .pkl file."
+            )
         conversion = self.conversion
         pickled = path if path.is_file() else pickle_in(path, conversion.modality)
         frames = read_frames(pickled) if pickled else None
@@ -93,9 +120,12 @@ class GaitPredictor(Predictor[GaitRecognition]):
                 f"{path} has {len(frames)} frames with a figure, too few to show a walk. "
                 f"Give {least} or more."
             )
-        return torch.tensor(cut_sides(frames[: self.settings.get("max_frames")]))
+        return cut_sides(frames[: self.settings.get("max_frames")])
 
-    def start(self, inputs: PathList, output: Path) -> None:
+    def subjects(self, frame: Frame) -> list[Tensor]:
+        return [torch.tensor(frame.image)]
+
+    def start(self) -> None:
         if not self.gallery:
             return
         self._known = self.embed_gallery(
@@ -108,23 +138,23 @@ class GaitPredictor(Predictor[GaitRecognition]):
         ranked = self.ranked_columns(
             min(self.top_k, self._known.size), "identity", "distance", "match"
         )
-        self.header = ["path", "identity", *ranked]
+        self.columns = ["identity", *ranked]
 
-    def answers(self, batch: Sequence[Input]) -> Tensor:
-        clips = [one.content for one in batch]
-        padded = pad_sequence(clips, batch_first=True).to(self.module.device)
-        return self.module.embeddings(padded, torch.tensor(list(map(len, clips))))
+    def answer(self, subjects: Sequence[Tensor]) -> list[Walker]:
+        padded = pad_sequence(list(subjects), batch_first=True).to(self.module.device)
+        embeddings = self.module.embeddings(padded, torch.tensor(list(map(len, subjects))))
+        arrays = embeddings.float().cpu().numpy()
+        if self._known is None or self.threshold is None:
+            return list(map(Walker, arrays))
+        walkers = []
+        for array, matches in zip(arrays, self._known.search(embeddings, self.top_k), strict=True):
+            nearest = [Candidate(one.identity, -one.similarity, one.sample) for one in matches]
+            is_near = nearest[0].distance < self.threshold
+            walkers.append(Walker(array, nearest[0].identity if is_near else UNKNOWN, nearest))
+        return walkers
 
-    def predict(self, batch: Sequence[Input]) -> Results:
-        embeddings = self.answers(batch)
-        records: list[list[Any]] = [[one.name] for one in batch]
-        if self.gallery and self.threshold is not None:
-            for record, matches in zip(
-                records, self._known.search(embeddings, self.top_k), strict=True
-            ):
-                record.append(
-                    matches[0].identity if -matches[0].similarity < self.threshold else UNKNOWN
-                )
-                for identity, sample, similarity in matches:
-                    record += [identity, round(-similarity, 6), sample]
-        return Results(records, embeddings)
+    def cells(self, answer: Walker) -> list[Any]:
+        cells: list[Any] = [answer.identity] if answer.nearest else []
+        for identity, distance, match in answer.nearest:
+            cells += [identity, round(distance, 6), match]
+        return cells

@@ -1,11 +1,11 @@
-"""Running trained weights of any task on files."""
+"""Running trained weights of any task on files, or on images in memory."""
 
 import inspect
 import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from lightning import Fabric
 
@@ -13,7 +13,7 @@ from lit_tasks.classification.predictor import ClassPredictor
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.module import TaskModule
-from lit_tasks.core.predictor import Predicted
+from lit_tasks.core.predictor import Predicted, Predictor, check_counts
 from lit_tasks.face.predictor import FacePredictor
 from lit_tasks.gait.predictor import GaitPredictor
 from lit_tasks.inference.loading import for_inference
@@ -29,6 +29,12 @@ PREDICTORS: dict[str, Any] = {
     "gait": GaitPredictor,
     "pose": PosePredictor,
 }
+Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
+SHARED_ARGUMENTS = {
+    *("ckpt_path", "config", "data_root", "trust", "accelerator", "devices", "precision"),
+    *("input", "output", "batch_size", "stride", "overlays"),
+}
+"""Every other argument of ``predict`` goes by its name to the task's predictor."""
 
 
 def predict(
@@ -46,18 +52,20 @@ def predict(
     batch_size: int | None = None,
     accelerator: str = "auto",
     devices: int = 1,
-    precision: Literal["32-true", "bf16-mixed", "16-mixed"] | None = None,
+    precision: Precision | None = None,
     config: str | Path | None = None,
     data_root: str | Path | None = None,
     trust: Sequence[Any] | str = (),
     stranger_rate: float | None = None,
     cropped: bool | None = None,
+    stride: int = 1,
 ) -> Predicted:
     """Run trained weights on a file or a folder.
 
     Args:
         ckpt_path: A checkpoint or exported .safetensors; in Python, also a module.
-        input: An image, or a folder of them at any depth. For gait, folders of frames or a .pkl.
+        input: A photo, a video, or a folder of them at any depth. For gait, folders of frames or
+            a .pkl.
         output: The folder for the results.
         top_k: Classification and gait: how many classes or identities to list; 5 by default.
         gallery: Face and gait: a folder with a subfolder for each known identity.
@@ -67,8 +75,8 @@ def predict(
         boxes: Pose: COCO annotations or a detector's results.
         detector: Pose: a torchvision detector of people, such as fasterrcnn_resnet50_fpn_v2.
         detector_weights: Pose: its weights as a file, in place of the download.
-        overlays: Pose: false to write no pictures.
-        batch_size: The inputs of a batch; by default 64 images, 16 photos or 8 sequences.
+        overlays: False to write no labelled videos or pictures.
+        batch_size: The subjects of a batch; by default 64 images, 32 poses or 8 sequences.
         accelerator: cpu, cuda or mps; by default the best at hand.
         devices: How many to share the inputs among.
         precision: By default the fastest that the hardware has, as in validation.
@@ -77,32 +85,62 @@ def predict(
         trust: Import paths of your own classes that the checkpoint may name.
         stranger_rate: Face and gait: the share of strangers that may be named; 0.01 by default.
         cropped: Pose: true if each image is cut to its subject already.
+        stride: Take every n-th frame of a video.
     """
-    module = for_inference(ckpt_path, config, data_root, trust)
-    files = {"gallery": gallery, "landmarks": landmarks, "boxes": boxes}
-    files["detector_weights"] = detector_weights
-    given = {"top_k": top_k, "threshold": threshold, "detector": detector, "overlays": overlays}
-    given |= {"stranger_rate": stranger_rate, "cropped": cropped}
-    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    options |= {name: typed_path(path) for name, path in files.items() if path}
-    predictor = PREDICTORS[module.task]
-    for name in options.keys() - inspect.signature(predictor).parameters.keys():
-        raise InputError(f"--{name} is not for a {module.task} checkpoint. Leave it out.")
-    if min(n for n in (top_k, batch_size, devices) if n is not None) < 1:
-        raise InputError("top_k, batch_size and devices must each be 1 or more.")
+    options = {name: value for name, value in locals().items() if name not in SHARED_ARGUMENTS}
+    check_counts(batch_size=batch_size, devices=devices, stride=stride)
+    predictor = _predictor(for_inference(ckpt_path, config, data_root, trust), options)
     launched = int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or 1)
     if launched not in (1, devices):
         raise InputError(
             f"{launched} processes were launched. Use one node, and --devices {launched}."
         )
-    try:
-        fastest: Any = precision or fastest_precision(device_type(accelerator))
-        fabric = Fabric(accelerator=accelerator, devices=devices, precision=fastest)
-    except (ValueError, RuntimeError) as error:
-        raise InputError(str(error)) from error
-    done = predictor(module, **options).run(
-        typed_path(input), typed_path(output), fabric, batch_size
+    fabric = _fabric(accelerator, devices, precision)
+    done = predictor.run(
+        typed_path(input), typed_path(output), fabric, batch_size, stride, overlays is not False
     )
     written = ", ".join(map(str, done.files))
     log.info(f"Predicted: {done.inputs:,}. Unreadable: {done.unreadable:,}. Wrote {written}.")
     return done
+
+
+def load_predictor(
+    ckpt_path: str | Path | TaskModule,
+    *,
+    batch_size: int | None = None,
+    accelerator: str = "auto",
+    precision: Precision | None = None,
+    config: str | Path | None = None,
+    data_root: str | Path | None = None,
+    trust: Sequence[Any] | str = (),
+    **options: Any,
+) -> Predictor:
+    """A model to call on arrays, PIL images or paths, which returns answers and writes no files.
+
+    The arguments are those of ``predict``, and ``options`` are its task's, such as ``gallery``.
+    """
+    check_counts(batch_size=batch_size)
+    predictor = _predictor(for_inference(ckpt_path, config, data_root, trust), options)
+    predictor.setup(_fabric(accelerator, 1, precision), batch_size)
+    return predictor
+
+
+def _predictor(module: TaskModule, options: dict[str, Any]) -> Predictor:
+    """The task's predictor. Options of None are left to it, and those typed Path become paths."""
+    check_counts(top_k=options.get("top_k"))
+    parameters, given = inspect.signature(PREDICTORS[module.task]).parameters, {}
+    for name, value in options.items():
+        if value is None or value == "":
+            continue
+        if name not in parameters:
+            raise InputError(f"--{name} is not for a {module.task} checkpoint. Leave it out.")
+        given[name] = typed_path(value) if Path in get_args(parameters[name].annotation) else value
+    return PREDICTORS[module.task](module, **given)
+
+
+def _fabric(accelerator: str, devices: int, precision: Precision | None) -> Fabric:
+    try:
+        fastest: Any = precision or fastest_precision(device_type(accelerator))
+        return Fabric(accelerator=accelerator, devices=devices, precision=fastest)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(str(error)) from error

@@ -81,7 +81,11 @@ def _is_subfolder(entry: os.DirEntry[str]) -> bool:
     return not any(above.resolve() == target for above in Path(entry).absolute().parents)
 
 
-def image_names(folder: Path, stamps: dict[Path, int] | None = None) -> list[str]:
+def image_names(
+    folder: Path,
+    stamps: dict[Path, int] | None = None,
+    wanted: Callable[[str], bool] = is_image_name,
+) -> list[str]:
     """The images in and below ``folder``, relative to it, in natural order.
 
     ``stamps`` is given the modification time of each folder, from before it was read.
@@ -91,8 +95,8 @@ def image_names(folder: Path, stamps: dict[Path, int] | None = None) -> list[str
     names = []
     for entry in _visible_entries(folder):
         if _is_subfolder(entry):
-            names += [f"{entry.name}/{name}" for name in image_names(Path(entry), stamps)]
-        elif is_image_name(entry.name) and not entry.is_dir():
+            names += [f"{entry.name}/{name}" for name in image_names(Path(entry), stamps, wanted)]
+        elif wanted(entry.name) and not entry.is_dir():
             names.append(entry.name)
     return names
 

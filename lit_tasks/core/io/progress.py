@@ -1,4 +1,4 @@
-"""Progress of the work that comes before training: indexing and converting."""
+"""Progress bars and threads for the work outside training: indexing, converting, predicting."""
 
 import os
 import sys
@@ -20,11 +20,24 @@ def tracked(items: Iterable[Item], description: str, total: int | None = None) -
     return track(items, description, total, transient=True) if shown else items
 
 
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def prefetched(items: Iterator[Item]) -> Iterator[Item]:
+    """``items``, none of which is None, with the next one made in a thread meanwhile."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+
+
 def in_parallel(
     work: Callable[[Item], Result], items: Sequence[Item], description: str
 ) -> Iterator[Result]:
     """``map`` on a thread per core, in order, with a bar and only a few results in memory."""
-    threads = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    threads = core_count()
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in tracked(items, description):

@@ -6,23 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.files import atomic_write, hold_lock
+from lit_tasks.core.io.folders import OWN_MARK, files_in, subfolders
 from lit_tasks.core.io.tables import write_csv
 
 STAGING, EMBEDDINGS, UNREADABLE = ".predicting", "embeddings.npy", "unreadable.csv"
-
-
-class Results(NamedTuple):
-    """A batch's records, as plain data, and a row of ``embeddings`` for each input."""
-
-    records: Sequence[Any]
-    embeddings: Tensor | None = None
+OVERLAYS = "overlays"
 
 
 @dataclass(frozen=True)
@@ -36,6 +30,15 @@ class ResultFolder:
     @property
     def staging(self) -> Path:
         return self.path / STAGING
+
+    def overlay_folder(self) -> Path:
+        """Where to stage pictures. They may not join a folder of the user's own."""
+        final = self.path / OVERLAYS
+        if final.is_file() or (final.exists() and (files_in(final, "*") or subfolders(final))):
+            raise InputError(
+                f"{final} has files of yours. Use another --output, or --overlays false."
+            )
+        return self.staging / OVERLAYS
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -53,37 +56,52 @@ class ResultFolder:
                 with suppress(OSError):
                     lock.unlink()
 
-    def add(self, results: Results) -> None:
-        self._append("records", results.records)
-        if results.embeddings is not None:
-            (self.staging / f"shape-{self.rank}").write_text(
-                json.dumps(results.embeddings.shape[1:])
-            )
+    def add(self, records: Sequence[Any], embeddings: Sequence[np.ndarray] = ()) -> None:
+        """Records as plain data, and either no embeddings or one for each."""
+        self._append("records", records)
+        if embeddings:
+            if not (self.staging / f"shape-{self.rank}").exists():
+                self._append("shape", [embeddings[0].shape])
             with (self.staging / f"embeddings-{self.rank}").open("ab") as file:
-                file.write(results.embeddings.float().cpu().numpy().tobytes())
+                file.write(np.asarray(embeddings, np.float32).tobytes())
+
+    def add_count(self, inputs: int) -> None:
+        """Note how many inputs gave this rank results."""
+        self._append("counts", [inputs])
 
     def add_fault(self, name: str, error: InputError) -> None:
         self._append("faults", [(name, str(error))])
 
     def lines(self, kind: str) -> Iterator[Any]:
-        """All ranks' ``records`` or ``faults``, in order."""
+        """All ranks' ``records``, ``counts`` or ``faults``, in order."""
         for part in self._parts(kind):
             with part.open() as file:
                 yield from map(json.loads, file)
 
-    def publish(self, table: Path, count: int) -> list[Path]:
-        """Move a staged table into the folder, with the ``count`` embeddings and the faults."""
+    def publish(self, table: Path) -> list[Path]:
+        """Move a staged table into the folder, with the embeddings, faults and overlays."""
         staged = [table]
         if shape := next(self.lines("shape"), None):
-            staged.append(self._join_embeddings((count, *shape)))
+            staged.append(self._join_embeddings(shape))
         if faults := list(self.lines("faults")):
             staged.append(write_csv(self.staging / UNREADABLE, [("path", "problem"), *faults]))
+        overlays = self._move_overlays()
         # Only now that all is on disk. The table goes first and comes last, so that even a kill
         # leaves none beside another run's rows.
         companions = [UNREADABLE, *[EMBEDDINGS] * (table.suffix == ".csv")]
         for name in (table.name, *companions):
             (self.path / name).unlink(missing_ok=True)
-        return [file.replace(self.path / file.name) for file in reversed(staged)][::-1]
+        return [file.replace(self.path / file.name) for file in reversed(staged)][::-1] + overlays
+
+    def _move_overlays(self) -> list[Path]:
+        """They join those of earlier runs, in a folder that no listing takes for data."""
+        staged, final = self.staging / OVERLAYS, self.path / OVERLAYS
+        if not staged.exists():
+            return []
+        final.mkdir(exist_ok=True)
+        (final / OWN_MARK).touch()
+        shutil.copytree(staged, final, copy_function=shutil.move, dirs_exist_ok=True)
+        return [final]
 
     def _append(self, kind: str, values: Iterable[Any]) -> None:
         with (self.staging / f"{kind}-{self.rank}").open("a") as file:
@@ -92,7 +110,9 @@ class ResultFolder:
     def _parts(self, kind: str) -> Iterator[Path]:
         return filter(Path.exists, (self.staging / f"{kind}-{n}" for n in range(self.world_size)))
 
-    def _join_embeddings(self, shape: tuple[int, ...]) -> Path:
+    def _join_embeddings(self, row: Sequence[int]) -> Path:
+        size = sum(part.stat().st_size for part in self._parts("embeddings"))
+        shape = (size // np.empty(row, np.float32).nbytes, *row)
         header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": shape}
         with atomic_write(self.staging / EMBEDDINGS) as file:
             np.lib.format.write_array_header_1_0(file, header)
