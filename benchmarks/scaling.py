@@ -1,6 +1,8 @@
 """Start-up and ``predict`` at ten times the data. A ratio of 1 or more is no worse than linear."""
 
+import os
 import shutil
+import sys
 from functools import partial
 
 import numpy as np
@@ -8,7 +10,7 @@ import numpy as np
 from benchmarks import files
 from benchmarks.harness import Case, Rival
 
-TENTH = 1500
+TENTH, LISTED = 1500, 200_000
 
 
 def write_sets(scratch):
@@ -52,6 +54,29 @@ def run(command, share, meter):
     return timing | {"seconds": timing["seconds"] * 10 / share}
 
 
+def write_listed(scratch):
+    """The same small images in class folders, and in one folder with a list of their bare names."""
+    rng, rows = np.random.default_rng(0), ["id,label"]
+    for number in range(LISTED):
+        image = files.jpeg(rng, 32, 32)
+        files.write(scratch / f"listed/folders/class{number % 100}/img_{number}.jpg", image)
+        files.write(scratch / f"listed/list/train_images/img_{number}.jpg", image)
+        rows.append(f"img_{number},class{number % 100}")
+    (scratch / "listed/list/train.csv").write_text("\n".join(rows))
+
+
+def first_step(layout, meter):
+    """From the command to its first step, with nothing in the cache, and after importing torch."""
+    from lit_tasks.cli import main
+
+    os.environ["LIT_TASKS_CACHE"] = "cache"
+    root = meter.scratch / "listed" / layout
+    sys.argv[1:] = ["fit", "--config=configs/classification/demo.yaml", f"--data.root={root}"]
+    meter.start()
+    timing = meter.time_steps(main, steps=1, warm_up_steps=1)
+    return meter.timing(timing["warm_up"])
+
+
 CASES = [
     Case(
         f"scaling/{name}",
@@ -61,3 +86,13 @@ CASES = [
     )
     for name, command in (("start-up", _fit), ("predict", _predict))
 ]
+
+
+CASES.append(
+    Case(
+        "scaling/listed files",
+        partial(first_step, "list"),
+        [Rival("in class folders", partial(first_step, "folders"), 1)],
+        write_listed,
+    )
+)

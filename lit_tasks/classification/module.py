@@ -249,6 +249,9 @@ class ImageClassification(TaskModule):
         if purpose != "fine_tune":
             self.thresholds = saved.get("thresholds", self.thresholds)
 
+    def _preprocessing_of(self, pixels: Tensor) -> dict[str, Any]:
+        return super()._preprocessing_of(pixels) | {"multilabel": self._multilabel}
+
     def _unpack(self, batch: Sequence[Tensor], shares: bool) -> Sequence[Tensor]:
         form = "flags [B, classes]" if self.multilabel else "labels [B]"
         ndim = 2 if self.multilabel else (1, 2) if shares else 1

@@ -1,9 +1,11 @@
 """The most likely classes of photos and of videos' frames."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lit_tasks.classification.module import ImageClassification
@@ -19,6 +21,13 @@ class Classes(NamedTuple):
 
     names: list[str]
     probabilities: list[float]
+
+
+class Tags(NamedTuple):
+    """The classes that an image has, and the probability of each class."""
+
+    names: list[str]
+    probabilities: dict[str, float]
 
 
 class ClassPredictor(Predictor[ImageClassification]):
@@ -48,3 +57,26 @@ class ClassPredictor(Predictor[ImageClassification]):
         for names, chances in frame.answers:
             colour = colour_of(self.names.index(names[0]))
             draw_caption(picture, f"{names[0]} {chances[0]:.0%}", colour=colour)
+
+
+class TagPredictor(ClassPredictor):
+    """For a multi-label model: the classes that reach their thresholds, and every probability."""
+
+    def __init__(self, module: ImageClassification) -> None:
+        super().__init__(module)
+        self.columns = ["classes", *(f"probability_{name}" for name in self.names)]
+
+    def answer(self, subjects: Sequence[Tensor]) -> list[Any]:
+        probabilities = self.outputs(subjects).cpu()
+        given = probabilities >= torch.tensor(self.module.thresholds)
+        return [
+            Tags(list(compress(self.names, flags)), dict(zip(self.names, values, strict=True)))
+            for flags, values in zip(given.tolist(), probabilities.tolist(), strict=True)
+        ]
+
+    def cells(self, answer: Any) -> list[Any]:
+        return ["|".join(answer.names), *(round(p, 6) for p in answer.probabilities.values())]
+
+    def draw(self, picture: np.ndarray, scale: float, frame: Frame) -> None:
+        for answer in frame.answers:
+            draw_caption(picture, ", ".join(answer.names) or "none")

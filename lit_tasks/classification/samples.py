@@ -15,7 +15,6 @@ from lit_tasks.classification.preprocessing import Preprocessing, preprocess, wi
 from lit_tasks.classification.transforms import random_resized_crop, through_pillow
 from lit_tasks.core.data.index import Images, LabelledImages, Subset, name_keys
 from lit_tasks.core.data.samples import Draw, ImageBatch, Samples, seed_generators
-from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.images import channels_first
 from lit_tasks.core.io.progress import in_parallel
 
@@ -78,32 +77,26 @@ class ResidentSamples(ClassSamples):
     in_workers = False
 
     def batch(self, keys: Sequence[int | Draw]) -> ImageBatch:
-        (images, labels), faults = self._held
-        rows = [key.sample if isinstance(key, Draw) else key for key in keys]
-        for row in faults.keys() & rows:
-            raise InputError(faults[row])
-        chosen = torch.from_numpy(np.array(rows)).to(images.device, non_blocking=True)
-        labels = labels[chosen]
-        return ImageBatch(
-            images.index_select(0, chosen), labels.float() if labels.ndim == 2 else labels
-        )
+        images, labels, is_read = self._held
+        rows = np.array([key.sample if isinstance(key, Draw) else key for key in keys])
+        # As they are needed, so that the first step does not wait for all of them.
+        if unread := rows[~is_read[rows]].tolist():
+            pixels = in_parallel(lambda row: self[row].images, unread, None)
+            images[unread] = torch.stack(list(pixels)).to(images.device)
+            is_read[unread] = True
+        chosen = torch.from_numpy(rows).to(images.device, non_blocking=True)
+        labels = labels[chosen].float() if labels.ndim == 2 else labels[chosen]
+        return ImageBatch(images.index_select(0, chosen), labels)
 
     @cached_property
-    def _held(self) -> tuple[list[Tensor], dict[int, str]]:
-        whole, settings, faults = self.source.images, self.preprocessing, {}
+    def _held(self) -> tuple[Tensor, Tensor, np.ndarray]:
+        whole, settings = self.source.images, self.preprocessing
         images = np.zeros((len(self), settings["channels"], *settings["size"]), np.uint8)
-
-        def read(index: int) -> None:
-            try:
-                images[index] = self[index].images.numpy()
-            except InputError as error:
-                faults[index] = str(error)
-
         as_stored = (*settings["size"], settings["channels"]) if settings["eval_crop"] == 1 else ()
+        is_read = np.zeros(len(self), bool)
         if isinstance(whole, ArrayImages) and whole.pixels.shape[1:] == as_stored:
-            images[:] = whole.pixels[self.rows].transpose(0, 3, 1, 2)
-        else:
-            list(in_parallel(read, range(len(self)), "Reading"))
-        return [
-            torch.from_numpy(array).to(self.device()) for array in (images, self.labels)
-        ], faults
+            images[:], is_read[:] = whole.pixels[self.rows].transpose(0, 3, 1, 2), True
+        # The first batch may be the sanity check's, and later ones must still be able to write.
+        with torch.inference_mode(False):
+            held = [torch.from_numpy(array).to(self.device()) for array in (images, self.labels)]
+        return held[0], held[1], is_read

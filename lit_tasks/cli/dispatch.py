@@ -1,6 +1,8 @@
 """Choosing the command, and finding the shipped configs."""
 
 import argparse
+import gc
+import importlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,8 +24,11 @@ COMMANDS = {
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a command, from ``args`` or else from the command line."""
+    owns_process = args is None
     args = list(sys.argv[1:] if args is None else args)
     if args and args[0] in COMMANDS:
+        if owns_process:
+            _import_once_and_for_all()
         _run(args[0], _with_shipped_configs(args[1:]))
         return
     name = _parser().parse_args(args).name
@@ -36,6 +41,14 @@ def main(args: Sequence[str] | None = None) -> None:
         print(shipped[name].read_text(encoding="utf-8"), end="")
     else:
         sys.exit(f"error: {name} is not a shipped config; `lit-tasks configs` lists them.")
+
+
+def _import_once_and_for_all() -> None:
+    """torch's million objects are never garbage, yet each collection would look through them."""
+    gc.disable()
+    importlib.import_module("lit_tasks.core")
+    gc.freeze()
+    gc.enable()
 
 
 def _run(command: str, args: list[str]) -> None:

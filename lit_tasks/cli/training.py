@@ -3,6 +3,7 @@
 import logging
 import signal
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, cast
 
 import yaml
@@ -13,6 +14,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lit_tasks.core.callbacks.checkpointing import copy_last
 from lit_tasks.core.checkpoint.format import CheckpointFile
 from lit_tasks.core.checkpoint.weights import load_weights
+from lit_tasks.core.data.index import evenly_spread
 from lit_tasks.core.data.loaders import Unreadable
 from lit_tasks.core.data.provenance import Provenance
 from lit_tasks.core.datamodule import TaskDataModule
@@ -32,6 +34,8 @@ from lit_tasks.runs.start import decide_start
 from lit_tasks.runs.trainer_settings import trainer_changes
 
 log = logging.getLogger(__name__)
+
+CHECKED_SAMPLES = 1000
 
 
 def run(args: list[str]) -> None:
@@ -179,10 +183,14 @@ class TaskCLI(LightningCLI):
 
 def _check_validation_is_readable(data: TaskDataModule) -> None:
     """Scoring stops at too many unreadable files, which is better known now than in an hour."""
-    if samples := data.split("val"):
+    samples = data.split("val")
+    if samples is None:
+        return
+    faults = partial(in_parallel, samples.fault_of, description="Checking the validation split")
+    # Too many is one in a hundred, which so large a sample would not miss.
+    if any(faults(evenly_spread(len(samples), CHECKED_SAMPLES))):
         unreadable = Unreadable(len(samples))
-        faults = in_parallel(samples.fault_of, range(len(samples)), "Checking the validation split")
-        for fault in filter(None, faults):
+        for fault in filter(None, faults(range(len(samples)))):
             unreadable.add(fault)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 from lightning import Fabric
 
-from lit_tasks.classification.predictor import ClassPredictor
+from lit_tasks.classification.predictor import ClassPredictor, TagPredictor
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.module import TaskModule
@@ -128,14 +128,15 @@ def load_predictor(
 def _predictor(module: TaskModule, options: dict[str, Any]) -> Predictor:
     """The task's predictor. Options of None are left to it, and those typed Path become paths."""
     check_counts(top_k=options.get("top_k"))
-    parameters, given = inspect.signature(PREDICTORS[module.task]).parameters, {}
+    kind = TagPredictor if module.preprocessing.get("multilabel") else PREDICTORS[module.task]
+    parameters, given = inspect.signature(kind).parameters, {}
     for name, value in options.items():
         if value is None or value == "":
             continue
         if name not in parameters:
             raise InputError(f"--{name} is not for a {module.task} checkpoint. Leave it out.")
         given[name] = typed_path(value) if Path in get_args(parameters[name].annotation) else value
-    return PREDICTORS[module.task](module, **given)
+    return kind(module, **given)
 
 
 def _fabric(accelerator: str, devices: int, precision: Precision | None) -> Fabric:

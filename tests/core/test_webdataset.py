@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
-from lit_tasks.core.data.webdataset import find_shards, read_shards, split_shards
+from lit_tasks.core.data.webdataset import read_shards, split_shards
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io import tars
 
@@ -154,4 +154,3 @@ def test_shards_are_sorted_into_splits_by_their_words(tmp_path):
     for name in [*others, *(name for names in expected.values() for name in names)]:
         write(root / name, [])
     assert split_shards(root) == {s: [root / n for n in names] for s, names in expected.items()}
-    assert find_shards(root / "train") == []

@@ -16,11 +16,13 @@ from lit_tasks.core.io.folders import (
     split_in,
     subfolders,
 )
-from lit_tasks.core.io.listings import MIN_CACHED_IMAGES, Arrays, Stamps, cached_listing, stamp
+from lit_tasks.core.io.listings import Arrays, Stamps, cached_listing, stamp
 from lit_tasks.core.io.paths import PathList
 from lit_tasks.core.io.progress import tracked
 
 log = logging.getLogger(__name__)
+
+MIN_CACHED_IMAGES = 100_000
 
 
 class NoLabels(InputError):

@@ -7,7 +7,7 @@ from pathlib import Path
 from lit_tasks.core.data.index import LabelledImages
 from lit_tasks.core.data.label_lists.settings import ListSettings
 from lit_tasks.core.data.label_lists.splits import Listed, read_label_lists
-from lit_tasks.core.data.webdataset import SHARD_NAME, read_shards, split_shards
+from lit_tasks.core.data.webdataset import SHARD_SUFFIXES, read_shards, split_shards
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.folders import image_names, subfolders
 
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 def read_labelled(root: Path, settings: ListSettings, ignored: Collection[Path] = ()) -> Listed:
     """``read_label_lists``, unless ``root`` is a WebDataset shard or has some."""
     if root.is_file():
-        shards = {"train": [root]} if SHARD_NAME.fullmatch(root.name) else {}
+        shards = {"train": [root]} if root.name.lower().endswith(SHARD_SUFFIXES) else {}
     else:
         shards = {} if settings.labels or settings.format_1 else split_shards(root)
     splits: dict[str, LabelledImages] = {}

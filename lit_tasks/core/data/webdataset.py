@@ -19,13 +19,20 @@ from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.io import tars
 from lit_tasks.core.io.decoding import decode_image
 from lit_tasks.core.io.files import read_text
-from lit_tasks.core.io.folders import IMAGE_SUFFIXES, SPLIT_NAMES, files_in, subfolders
+from lit_tasks.core.io.folders import (
+    IMAGE_SUFFIXES,
+    SPLIT_NAMES,
+    SPLIT_OF,
+    contents,
+    files_in,
+    split_in,
+    words_of,
+)
 from lit_tasks.core.io.progress import in_parallel
 
 log = logging.getLogger(__name__)
 
-SHARD_NAME = re.compile(r"(.*)\.(tar|tgz|tar\.(gz|bz2|xz|zst))", re.IGNORECASE)
-SPLIT_OF = {word: split for split, words in SPLIT_NAMES.items() for word in words}
+SHARD_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 # The words of a folder that is a part of a data set, and of one that may also be the whole.
 PART_WORDS = {*SPLIT_OF, "shard", "shards", "tar", "tars"}
 FOLDER_WORDS = {*PART_WORDS, "data", "wds", "webdataset"}
@@ -49,16 +56,6 @@ NEEDS_LABELS = "Each image needs a class in a .cls, .json or .txt member of the 
 Sample = dict[str, Any]
 
 
-def find_shards(folder: Path) -> list[Path]:
-    """The tar files in ``folder`` itself. A compressed one counts unless it was decompressed."""
-    shards: dict[str, Path] = {}
-    for path in files_in(folder, "*.t[ag][rz]*"):
-        # "0.tar" comes before "0.tar.gz".
-        if named := SHARD_NAME.fullmatch(path.name):
-            shards.setdefault(named[1], path)
-    return list(shards.values())
-
-
 def split_shards(root: Path) -> dict[str, list[Path]]:
     """The shards of each split that has some, by the last word for a split in their paths.
 
@@ -67,18 +64,19 @@ def split_shards(root: Path) -> dict[str, list[Path]]:
     """
     splits: dict[str, list[Path]] = {}
     for path in _shards_below(root):
-        named = [SPLIT_OF[word] for word in _words(path.relative_to(root)) if word in SPLIT_OF]
-        splits.setdefault(named[-1] if named else "train", []).append(path)
+        splits.setdefault(split_in(path.relative_to(root).as_posix()) or "train", []).append(path)
     return {split: splits[split] for split in SPLIT_NAMES if split in splits}
 
 
 def _shards_below(folder: Path) -> list[Path]:
-    below = [sub for sub in subfolders(folder) if FOLDER_WORDS.intersection(_words(sub.name))]
-    return find_shards(folder) + [path for sub in below for path in _shards_below(sub)]
-
-
-def _words(path: str | Path) -> list[str]:
-    return re.findall("[a-z]+", str(path).lower())
+    """A compressed tar file counts unless it was decompressed."""
+    files, folders = contents(folder, SHARD_SUFFIXES)
+    shards: dict[str, Path] = {}
+    for path in files:
+        # "0.tar" comes before "0.tar.gz".
+        shards.setdefault(re.split(r"(?i)\.t(?:ar|gz)", path.name)[0], path)
+    below = [sub for sub in folders if FOLDER_WORDS.intersection(words_of(sub.name))]
+    return [*shards.values(), *(path for sub in below for path in _shards_below(sub))]
 
 
 def read_shards(shards: Sequence[Path], label_key: str | None = None) -> LabelledImages:
@@ -228,5 +226,5 @@ def _class_names(labels: list[str], folder: Path) -> list[str]:
 
 def _names_files(folder: Path) -> Iterable[Path]:
     yield from (path for name in NAMES_FILES for path in files_in(folder, name))
-    if PART_WORDS.intersection(_words(folder.name)):
+    if PART_WORDS.intersection(words_of(folder.name)):
         yield from _names_files(folder.parent)

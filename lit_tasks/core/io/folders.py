@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from lit_tasks.core.errors import some_of
 
@@ -24,6 +25,7 @@ IMAGE_SUFFIXES = (
     ".avif",
     ".heic",
 )
+DIGITS = re.compile("([0-9]+)")
 OWN_MARK = ".lit_tasks"
 SPLIT_NAMES = {
     "train": ("train", "training"),
@@ -39,22 +41,28 @@ def is_image_name(name: str) -> bool:
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts ``2.png`` before ``10.png``."""
-    pieces = re.split(r"([0-9]+)", name)
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], name
+    pieces: list[Any] = DIGITS.split(name)
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, name
 
 
 def _visible_entries(
-    folder: Path, wanted: Callable[[str], object] = bool
+    folder: Path, wanted: Callable[[str], object] | None = None, ordered: bool = True
 ) -> list[os.DirEntry[str]]:
-    """``wanted`` chooses by lower-case name, before the sort that a million names make slow."""
-    with os.scandir(folder) as scanned:
-        entries = list(scanned)
-    if any(entry.name == OWN_MARK for entry in entries):
+    """All folders, and the files that ``wanted`` chooses before a million names are sorted."""
+    if (folder / OWN_MARK).exists():
         return []
-    visible = [
-        e for e in entries if wanted(e.name.lower()) and e.name[0] != "." and e.name != "__MACOSX"
-    ]
-    return sorted(visible, key=lambda entry: natural_order(entry.name))
+    with os.scandir(folder) as entries:
+        chosen = [e for e in entries if e.is_dir() or (wanted and wanted(e.name))]
+    visible = [entry for entry in chosen if entry.name[0] != "." and entry.name != "__MACOSX"]
+    return sorted(visible, key=lambda entry: natural_order(entry.name)) if ordered else visible
+
+
+def contents(folder: Path, suffixes: tuple[str, ...]) -> tuple[list[Path], list[Path]]:
+    """The files with some suffixes and the subfolders, from one look at a folder."""
+    entries = _visible_entries(folder, lambda name: name.lower().endswith(suffixes))
+    files = [Path(entry) for entry in entries if entry.is_file()]
+    return files, [Path(entry) for entry in entries if _is_subfolder(entry)]
 
 
 def picture_folder(folder: Path) -> Path:
@@ -85,25 +93,28 @@ def image_names(
     folder: Path,
     stamps: dict[Path, int] | None = None,
     wanted: Callable[[str], bool] = is_image_name,
+    ordered: bool = True,
 ) -> list[str]:
-    """The images in and below ``folder``, relative to it, in natural order.
+    """The images in and below ``folder``, relative to it, by default in natural order.
 
     ``stamps`` is given the modification time of each folder, from before it was read.
     """
     if stamps is not None:
         stamps[folder] = folder.stat().st_mtime_ns
     names = []
-    for entry in _visible_entries(folder):
-        if _is_subfolder(entry):
-            names += [f"{entry.name}/{name}" for name in image_names(Path(entry), stamps, wanted)]
-        elif wanted(entry.name) and not entry.is_dir():
+    for entry in _visible_entries(folder, wanted, ordered):
+        if not entry.is_dir():
             names.append(entry.name)
+        elif _is_subfolder(entry):
+            prefix = f"{entry.name}/"
+            names += [prefix + name for name in image_names(Path(entry), stamps, wanted, ordered)]
     return names
 
 
 def own_images(folder: Path) -> list[str]:
     """The images in ``folder`` itself, in natural order."""
-    return [entry.name for entry in _visible_entries(folder, is_image_name) if not entry.is_dir()]
+    entries = _visible_entries(folder, is_image_name, ordered=False)
+    return sorted((entry.name for entry in entries if not entry.is_dir()), key=natural_order)
 
 
 def broken_links(folder: Path) -> list[str]:
@@ -114,8 +125,9 @@ def broken_links(folder: Path) -> list[str]:
 
 def split_folder(root: Path, split: str) -> Path | None:
     """The folder in ``root`` that holds ``train``, ``val`` or ``test``, in any letter case."""
-    named = _visible_entries(root, SPLIT_NAMES[split].__contains__)
-    return next((Path(entry) for entry in named if _is_subfolder(entry)), None)
+    entries = _visible_entries(root, ordered=False)
+    named = [Path(e) for e in entries if e.name.lower() in SPLIT_NAMES[split] and _is_subfolder(e)]
+    return min(named, default=None)
 
 
 def words_of(name: str) -> list[str]:
@@ -140,13 +152,14 @@ def split_in(path: str) -> str | None:
 
 def files_in(folder: Path, pattern: str) -> list[Path]:
     """The visible files in ``folder`` whose lower-case names match a glob, in natural order."""
-    matches = _visible_entries(folder, re.compile(fnmatch.translate(pattern)).match)
-    return [Path(entry) for entry in matches if entry.is_file()]
+    matches = re.compile(fnmatch.translate(pattern), re.IGNORECASE).match
+    files = [e.name for e in _visible_entries(folder, matches, ordered=False) if e.is_file()]
+    return [folder / name for name in sorted(files, key=natural_order)]
 
 
 def describe_folder(folder: Path) -> str:
     """What a folder holds, for when no reader understands it."""
-    entries = _visible_entries(folder)
+    entries = _visible_entries(folder, bool)
     folders = [f"{entry.name}/" for entry in entries if entry.is_dir()]
     files = [entry.name for entry in entries if not entry.is_dir()]
     others = [name for name in files if not is_image_name(name)]

@@ -9,12 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.folders import IMAGE_SUFFIXES, image_names, is_image_name, split_in
 from lit_tasks.core.io.image_table import ImageTable, read_image_table
-from lit_tasks.core.io.listings import MIN_CACHED_IMAGES, Arrays, Stamps, cached_listing
-from lit_tasks.core.io.paths import PathList
+from lit_tasks.core.io.listings import Arrays, Stamps, cached_listing
 
+MIN_CACHED_BYTES = 2**22
 SAMPLED_NAMES, MAX_NAMESAKES = 20, 50
 Item = TypeVar("Item")
 
@@ -42,13 +44,14 @@ class ImageFinder:
 
     @cached_property
     def names(self) -> list[str]:
-        """All of them, relative to the root."""
+        """All of them, relative to the root and in no order."""
 
         def build(stamps: Stamps) -> Arrays:
-            return {"paths": PathList(self.root, image_names(self.root, stamps)).names}
+            joined = "\0".join(image_names(self.root, stamps, ordered=False))
+            return {"text": np.frombuffer(os.fsencode(joined), np.uint8)}
 
-        paths = cached_listing("names-1", self.root, build, MIN_CACHED_IMAGES)["paths"]
-        return os.fsdecode(b"\0".join(paths.tolist())).split("\0") if len(paths) else []
+        text = cached_listing("names-1", self.root, build, MIN_CACHED_BYTES)["text"].tobytes()
+        return os.fsdecode(text).split("\0") if text else []
 
     def knows(self, name: str) -> bool:
         """Whether an image has this name, in whatever folder and with whatever suffix."""
@@ -92,8 +95,8 @@ class ImageFinder:
         for name, own in zip(names, options, strict=True):
             if len(own) > 1:
                 raise InputError(
-                    f"{table} names {name}, which may be {self.root / own[0]} or {own[1]}. Move "
-                    "the list into its images' folder, or for labels set data.image_folder."
+                    f"{table} names {name}, which may be {self.root / min(own)} or {max(own)}. "
+                    "Move the list into its images' folder, or for labels set data.image_folder."
                 )
         return Found(self.root, [own[0] if own else None for own in options])
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from lit_tasks.core.io.cache import cache_root, cached_folder, mapped_array, node_lock, path_digest
 
-MIN_CACHED_IMAGES = 100_000
 Arrays = dict[str, np.ndarray]
 Stamps = dict[Path, int]
 """Modification times. A folder's changes when an entry is added, removed or renamed."""

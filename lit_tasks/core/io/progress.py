@@ -34,13 +34,13 @@ def prefetched(items: Iterator[Item]) -> Iterator[Item]:
 
 
 def in_parallel(
-    work: Callable[[Item], Result], items: Sequence[Item], description: str
+    work: Callable[[Item], Result], items: Sequence[Item], description: str | None
 ) -> Iterator[Result]:
-    """``map`` on a thread per core, in order, with a bar and only a few results in memory."""
+    """``map`` on a thread per core, in order, with few results in memory, and perhaps a bar."""
     threads = core_count()
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
-        for item in tracked(items, description):
+        for item in tracked(items, description) if description else items:
             pending.append(pool.submit(work, item))
             if len(pending) > 4 * threads:
                 yield pending.popleft().result()

@@ -13,9 +13,8 @@ from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.io.folders import (
     SPLIT_NAMES,
     SPLIT_OF,
-    files_in,
+    contents,
     split_in,
-    subfolders,
     words_of,
 )
 from lit_tasks.core.io.image_finder import ImageFinder, has_suffixes
@@ -36,8 +35,8 @@ MAX_JSON_BYTES = 2**26
 
 def tables_in(folder: Path, ignored: Collection[Path] = (), depth: int = 0) -> Iterator[Path]:
     """The files in and near a folder that may be lists."""
-    files = [path for path in files_in(folder, "*[vtnl]") if path.suffix.lower() in TABLES]
-    folders = subfolders(folder) if depth < MAX_DEPTH else []
+    files, folders = contents(folder, TABLES)
+    folders = folders if depth < MAX_DEPTH else []
     if len(files) > MAX_TABLES:
         files = [path for path in files if _is_telling(path.stem) or path.suffix.lower() in SHEETS]
         files = [path for path in files if not re.search(r"\d{3}", path.stem)][:MAX_TABLES]

@@ -120,10 +120,10 @@ def _check_coverage(lists: Mapping[str, Rows], finder: ImageFinder) -> None:
     """Refuse to drop class folders that the lists pass over, and tell of other such images."""
     train = lists["train"]
     listed = {path for rows in lists.values() for path in rows.paths}
-    seen = {_parent(path) for path in listed}
-    trained = {_parent(path) for path in train.paths}
+    if not (unlisted := Counter(map(_parent, sorted(set(finder.names) - listed)))):
+        return
+    seen, trained = set(map(_parent, listed)), set(map(_parent, train.paths))
     levels = {_parent(folder) for folder in trained if not _is_plain(folder)}
-    unlisted = Counter(_parent(path) for path in finder.names if path not in listed)
     in_classes = {f: n for f, n in unlisted.items() if _parent(f) in levels and not _is_plain(f)}
     dropped = [folder for folder in in_classes if folder not in seen]
     # train.csv is meant for training, whereas another list may be a few notes.
