@@ -14,6 +14,9 @@ from lit_tasks.pose.formats.photos import Photos
 MIN_BOX_SIDE = 2
 AREA_PER_BOX = 0.53
 """How much of its box a body covers, for labels with no area. The figure is mmpose's."""
+FULL_SIDE = 2**14
+"""The width and height of every photo, for labels in shares until its size has been read."""
+MAX_OUTSIDE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,52 @@ class Poses:
     head_sizes: np.ndarray | None = None
     ignored: list[dict[str, Any]] = field(default_factory=list)
 
+    @classmethod
+    def of(
+        cls,
+        images: np.ndarray,
+        categories: np.ndarray,
+        xywh: np.ndarray,
+        points: np.ndarray,
+        areas: np.ndarray | float = 0,
+        crowds: np.ndarray | bool = False,
+    ) -> "Poses":
+        """From objects with COCO's ``points [N, K, 3]``. An empty box or area is filled in."""
+        visible, xywh = points[..., 2] > 0, xywh.copy()
+        points, crowds = np.where(visible[..., None], points, 0), np.broadcast_to(crowds, len(xywh))
+        empty = (xywh[:, 2:].min(1) <= 0) & visible.any(1)
+        xywh[empty] = hulls(points[empty, :, :2], visible[empty])
+        areas = np.where(areas > 0, areas, AREA_PER_BOX * xywh[:, 2] * xywh[:, 3])
+        kept = visible.any(1) & (crowds == 0)
+        ignored = [
+            {
+                "image_id": int(images[row]),
+                "category_id": int(categories[row]),
+                "bbox": xywh[row].tolist(),
+                "area": float(areas[row]),
+                "keypoints": points[row].ravel().tolist(),
+                "num_keypoints": 0,
+                "iscrowd": int(crowds[row] != 0),
+            }
+            for row in np.flatnonzero(~kept & (areas > 0))
+        ]
+        boxes = Boxes(images, categories, xywh, np.ones(len(points), np.float32))[kept]
+        return cls(boxes, points[kept, :, :2], visible[kept], areas[kept], ignored=ignored)
+
+    def stretched(self, factors: np.ndarray) -> "Poses":
+        """With x and y multiplied by the ``factors [images, 2]`` of each one's image."""
+        own = factors[self.boxes.images]
+        ignored = [
+            record
+            | {"bbox": (np.tile(xy, 2) * record["bbox"]).tolist()}
+            | {"area": float(xy.prod() * record["area"])}
+            for record in self.ignored
+            if (xy := factors[record["image_id"]]).all()
+        ]
+        boxes = replace(self.boxes, xywh=self.boxes.xywh * np.tile(own, 2))
+        keypoints, areas = self.keypoints * own[:, None], self.areas * own.prod(1)
+        return replace(self, boxes=boxes, keypoints=keypoints, areas=areas, ignored=ignored)
+
     def __getitem__(self, rows: np.ndarray) -> "Poses":
         """Some of the poses, with what is ignored in their images."""
         boxes, heads = self.boxes[rows], None if self.head_sizes is None else self.head_sizes[rows]
@@ -70,7 +119,7 @@ class Poses:
 
 @dataclass(frozen=True)
 class Annotations:
-    """The content of one file.
+    """The labels of one split.
 
     Attributes:
         names: The K keypoint names; empty if the file only lists images.
@@ -78,6 +127,10 @@ class Annotations:
         image_ids: The file's id of each image number.
         category_ids: Likewise for the categories.
         tight_boxes: Whether a box outlines its body, as COCO's do and MPII's squares do not.
+        has_boxes: Whether the boxes were labelled, and not made from the points.
+        from_videos: Whether the photos of each folder are frames of one video.
+        in_shares: Whether the labels take every photo's sides to be ``FULL_SIDE``.
+        mirror_order: Each keypoint's partner in a mirror, if the file says.
     """
 
     path: Path
@@ -88,6 +141,10 @@ class Annotations:
     image_ids: list[Any]
     category_ids: list[Any]
     tight_boxes: bool = True
+    has_boxes: bool = True
+    from_videos: bool = False
+    in_shares: bool = False
+    mirror_order: list[int] | None = None
 
     @property
     def posed_photos(self) -> ImageFiles:
@@ -102,21 +159,49 @@ class Annotations:
     def only(self, rows: np.ndarray) -> "Annotations":
         return replace(self, poses=self.poses[rows])
 
+    @property
+    def videos(self) -> np.ndarray:
+        """The folder of each pose's photo."""
+        return np.char.rpartition(self.posed_photos.names, b"/")[:, 0]
+
     def drawn(self, share: float) -> np.ndarray:
-        """A mask over the poses in a share of the images, on a fixed seed."""
-        # By name, so that the order and ids in the file do not matter.
-        distinct = np.unique(names := self.posed_photos.names)
+        """A mask over the poses in a share of the videos or else the images, on a fixed seed."""
+        if not len(names := self.posed_photos.names):
+            return np.zeros(0, bool)
+        if self.from_videos and (whole := _whole_groups(self.videos, share)).any():
+            return whole
+        # By name, so that the order and ids in the file do not matter. Roboflow's augmented
+        # copies of a photo have one name up to this mark.
+        distinct = np.unique(names := np.char.partition(names, b".rf.")[:, 0])
         count = min(round(share * len(distinct)), len(distinct) - 1)
         return np.isin(names, np.random.default_rng(0).permutation(distinct)[:count])
 
-    def with_sized_boxes(self) -> "Annotations":
+    def on(self, photos: Photos) -> "Annotations":
+        """The labels in the pixels of their photos, now that the sizes of those are known."""
+        poses, sides = self.poses, photos.sizes[:, ::-1].astype(np.float32)
+        if self.in_shares:
+            poses = poses.stretched(sides / FULL_SIDE)
+        elif not self.has_boxes:
+            # Such labels state no size that would show a resized photo.
+            own = sides[poses.boxes.images, None]
+            outside = ((poses.keypoints > own) & (own > 1)).any(2)
+            if outside.sum() > MAX_OUTSIDE_SHARE * poses.visible.sum():
+                photo = photos.paths[poses.boxes.images[outside.any(1).argmax()]]
+                raise InputError(
+                    f"{self.path} has {outside.sum():,} points outside their images, such as "
+                    f"{photo}. Restore the images at the size that was labelled."
+                )
+        return replace(self, photos=photos, poses=poses, in_shares=False)._with_sized_boxes()
+
+    def _with_sized_boxes(self) -> "Annotations":
         """A box round one point would give it away, so such a pose gets its whole photo."""
         boxes, areas = self.poses.boxes, self.poses.areas
         empty = boxes.xywh[:, 2:].max(1, initial=0) < MIN_BOX_SIDE
         if 2 * empty.sum() > len(empty):
             raise InputError(
                 f"{self.path} has objects of one point whose boxes have no size, so no error "
-                "could be judged large or small. Give each object a bbox round its body."
+                "could be judged large or small. Give each object a bbox round its body, or a "
+                "second point."
             )
         if not empty.any():
             return self
@@ -124,6 +209,17 @@ class Annotations:
         boxes = replace(boxes, xywh=np.where(empty[:, None], photos, boxes.xywh).astype(np.float32))
         areas = np.where(empty, np.median(areas[~empty]), areas)
         return replace(self, poses=replace(self.poses, boxes=boxes, areas=areas))
+
+
+def _whole_groups(groups: np.ndarray, share: float) -> np.ndarray:
+    """A mask over whole groups that come near a share of the items; empty if none do."""
+    names, counts = np.unique(groups, return_counts=True)
+    wanted, taken, chosen = share * len(groups), 0, []
+    for group in np.random.default_rng(0).permutation(len(names)):
+        if taken + counts[group] / 2 < wanted and len(chosen) < len(names) - 1:
+            taken += counts[group]
+            chosen.append(names[group])
+    return np.isin(groups, chosen) & (2 * taken >= wanted)
 
 
 def hulls(keypoints: np.ndarray, visible: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from lit_tasks.pose import demo
 from lit_tasks.pose.annotations import Annotations, Boxes
 from lit_tasks.pose.augmentation_check import moves_pixels
 from lit_tasks.pose.formats.boxes import BoxFile
-from lit_tasks.pose.formats.layout import find_annotations, read_annotations
+from lit_tasks.pose.formats.layout import LabelFiles, folder_of
 from lit_tasks.pose.pictures import draw_skeleton
 from lit_tasks.pose.preprocessing import Convention, Exif, Framing, Preprocessing
 from lit_tasks.pose.samples import Crops
@@ -38,12 +38,13 @@ log = logging.getLogger(__name__)
 
 
 class PoseDataModule(TaskDataModule):
-    """COCO keypoints with any skeleton, or MPII, as batches of crops round boxes.
+    """COCO, YOLO, DeepLabCut or MPII keypoints with any skeleton, as batches of crops.
 
     Args:
-        root: A folder with the annotations and the images.
-        train_annotations: A JSON file, relative to root. By default the one with "train" in its
-            name, in root or annotations/; else the one in train/; else the only one.
+        root: A folder with the annotations and the images, or the training annotations in it.
+        train_annotations: COCO's or MPII's JSON, YOLO's data.yaml, or DeepLabCut's CSV or folder of
+            videos, relative to root. By default the one with "train" in its name, in root or
+            annotations/; else the one in train/; else the only one.
         val_annotations: Likewise, for validation.
         test_annotations: Likewise, for test.
         images: The images' folder, relative to root. By default the usual places are tried.
@@ -54,7 +55,7 @@ class PoseDataModule(TaskDataModule):
         shift: The greatest shift, as a fraction of each side.
         flip: Whether to mirror half of the training crops, if the flip pairs are known.
         flip_pairs: The keypoint names that swap in a mirror; [] if none do. By default they
-            follow from left and right in the names.
+            follow from YOLO's flip_idx, or from left and right in the names.
         augmentations: Applied in turn to each training batch, on the device. They must leave the
             pixels in place.
         batch_size: The global training batch, split over the ranks.
@@ -76,7 +77,8 @@ class PoseDataModule(TaskDataModule):
         white_level: The value of white in 16-bit files, such as 4095; by default judged from them.
         whole_frames: Whether the net learns to find the one subject of a frame by itself, so that
             scoring and predict need no boxes. auto does so if no image has several. By default a
-            checkpoint's way is kept, and a new model needs boxes.
+            checkpoint's way is kept, and a new model needs boxes if the labels have any.
+        body_only: Whether to take only the body's 17 of COCO-WholeBody's 133 points.
     """
 
     demo = demo
@@ -111,6 +113,7 @@ class PoseDataModule(TaskDataModule):
         cache_crops: bool = False,
         white_level: int | None = None,
         whole_frames: bool | Literal["auto"] | None = None,
+        body_only: bool = False,
     ) -> None:
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
         self.white_level, self.whole_frames = white_level, whole_frames
@@ -129,8 +132,18 @@ class PoseDataModule(TaskDataModule):
         self.framing = Framing(height_and_width(image_size), padding, convention)
         self.jitter = Jitter(degrees, zoom, shift, shift_probability, draws, half_body)
         self.flip, self.flip_pairs, self.upper_body = flip, flip_pairs, upper_body
-        self.cache_crops = cache_crops
-        self._files: dict[str, Annotations | None] = {}
+        self.cache_crops, self.body_only = cache_crops, body_only
+
+    @cached_property
+    def folder(self) -> Path:
+        root = typed_path(self.root)
+        return folder_of(root) if root.is_file() else super().folder
+
+    @cached_property
+    def _labels(self) -> LabelFiles:
+        root = typed_path(self.root)
+        root = root if root.is_file() else self.folder
+        return LabelFiles(root, self.files, self.images, self.body_only)
 
     @property
     def num_keypoints(self) -> int:
@@ -152,14 +165,14 @@ class PoseDataModule(TaskDataModule):
         )
         order = mirror_order(self.names, self.flip_pairs)
         if self.flip_pairs is None:
-            order = self._setting("mirror_order", None, order)
+            order = self._setting("mirror_order", None, skeleton.get("mirror_order") or order)
         exif = None if self.exif == "auto" else self.exif
         auto = self.whole_frames == "auto"
         whole = self._setting(
             "whole_frames",
             None if auto else self.whole_frames,
             False,
-            lambda: auto and self._has_lone_subjects(),
+            lambda: (auto or self._learns_without_boxes()) and self._has_lone_subjects(),
         )
         return {
             "size": self.framing.size,
@@ -192,7 +205,12 @@ class PoseDataModule(TaskDataModule):
         source = f"detector boxes of {box_file}" if box_file else f"labelled boxes of {labels.path}"
         if self.preprocessing["whole_frames"] and not box_file:
             source = f"whole frames of {labels.path}, without their boxes"
+        elif not (labels.has_boxes or box_file):
+            source = f"boxes round the points of {labels.path}. A detector's boxes will score lower"
         log.info(f"Scores are on {len(crops):,} {source}.")
+        train = self._derived.get("checked train")
+        if train and labels.from_videos and np.isin(labels.videos, train[0].videos).any():
+            log.info("Other frames of their videos are trained on, so new videos may score lower.")
         if not labels.tight_boxes and labels.poses.head_sizes is None:
             log.warning(f"There is no gt_valid.mat beside {labels.path}, so there will be no PCKh.")
         return loader
@@ -237,7 +255,7 @@ class PoseDataModule(TaskDataModule):
         if box_file:
             boxed = BoxFile(self.folder / typed_path(box_file), labels.category_ids)
             detections = boxed.for_split(labels)
-        if detections is not None and self._path_of(split) is None:
+        if detections is not None and self._labels.path_of(split) is None:
             # The file's other images are trained on.
             detections = detections[np.isin(detections.images, labels.poses.boxes.images)]
         boxes = labels.poses.boxes if detections is None else detections
@@ -246,19 +264,26 @@ class PoseDataModule(TaskDataModule):
                 f"{labels.path} has no annotation with a labelled keypoint. "
                 + ("Label some." if split == "train" else f"Label some, or set data.{split}_boxes.")
             )
-        photos = labels.photos.checked(
-            boxes.images, self.exif, labels.path, self._keeper.may_miss_files
-        )
-        self._derived[key] = replace(labels, photos=photos).with_sized_boxes(), detections
+        shown, exif = boxes.images, self.exif
+        if labels.in_shares:
+            # Each pose needs its photo's size, which YOLO's trainer takes upright.
+            shown = np.union1d(shown, labels.poses.boxes.images)
+            exif = "upright" if exif == "auto" else exif
+        photos = labels.photos.checked(shown, exif, labels.path, self._keeper.may_miss_files)
+        self._derived[key] = labels.on(photos), detections
         return self._derived[key]
 
     @property
     def _examples(self) -> Annotations:
         """The labels that open settings are judged from. Scoring need not read training's."""
         scoring = self._keeper.purpose == "score"
-        alone = not self._path_of("train") or (scoring and not self.whole_frames)
+        alone = not self._labels.path_of("train") or (scoring and not self.whole_frames)
         splits = ("val", "test", "train") if alone else ("train", "val")
         return next(checked for split in splits if (checked := self._checked(split)))[0]
+
+    def _learns_without_boxes(self) -> bool:
+        """A box that is made from the points would give them away, and predict would have none."""
+        return self._keeper.purpose != "score" and not self._examples.has_boxes
 
     def _has_lone_subjects(self) -> bool:
         splits = filter(None, (self._examples, self._labels_of("val")))
@@ -280,43 +305,30 @@ class PoseDataModule(TaskDataModule):
     @cached_property
     def _skeleton(self) -> Annotations:
         """The labels that name the keypoints. Scoring alone need not read the training file."""
-        files = map(self._file_of, ("val", "train", "test"))
+        files = map(self._labels.read, ("val", "train", "test"))
         return next((one for one in files if one and one.names), None) or self._training_labels()
 
     def _training_labels(self) -> Annotations:
         labels = self._labels_of("train")
         if labels is None or not labels.names:
-            raise InputError(
-                f"No training annotations in {self.folder}. Expected annotations/train.json; "
-                "name another file with data.train_annotations."
-            )
+            raise self._labels.nothing_to_train_on()
         return labels
 
-    def _path_of(self, split: str) -> Path | None:
-        name = self.files[split]
-        return self.folder / typed_path(name) if name else find_annotations(self.folder, split)
-
-    def _file_of(self, split: str) -> Annotations | None:
-        if split not in self._files:
-            path = self._path_of(split)
-            self._files[split] = read_annotations(path, self.folder, self.images) if path else None
-        return self._files[split]
-
     def _training_files(self) -> Images | None:
-        labels = self._file_of("train")
+        labels = self._labels.read("train")
         return Subset(labels.photos, np.unique(labels.poses.boxes.images)) if labels else None
 
     def _labels_of(self, split: str) -> Annotations | None:
         """A split's file, or its share of the training file."""
-        if split == "test" or (split == "val" and self._path_of("val")):
-            return self._file_of(split)
-        labels = self._file_of("train")
+        if split == "test" or (split == "val" and self._labels.path_of("val")):
+            return self._labels.read(split)
+        labels = self._labels.read("train")
         if labels is None or (
-            split == "val" and self._keeper.scores_other_data and self._path_of("test")
+            split == "val" and self._keeper.scores_other_data and self._labels.path_of("test")
         ):
             return None
         held_out = np.zeros(len(labels.poses.boxes), bool)
-        if self._path_of("val") is None:
+        if self._labels.path_of("val") is None:
             keys = name_keys(labels.posed_photos.names)
             held_out = self._keeper.hold_out(keys, partial(labels.drawn, self.val_share))
         if split == "val":
@@ -327,11 +339,11 @@ class PoseDataModule(TaskDataModule):
     @derived
     def _also_scored(self) -> np.ndarray:
         """A mask over the training poses whose photos are in the file of a scored split too."""
-        train, scored = cast(Annotations, self._file_of("train")), []
+        train, scored = cast(Annotations, self._labels.read("train")), []
         for split in () if self._keeper.keeps_format_1 else ("val", "test"):
             # A fault in that file is told when it is scored.
             with suppress(InputError):
-                scored += [labels.posed_photos] if (labels := self._file_of(split)) else []
+                scored += [labels.posed_photos] if (labels := self._labels.read(split)) else []
         twice = listed_twice(train.posed_photos, scored)
         check_some_are_left(twice, "poses", self.folder)
         return twice

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.pose import whole_body
 
 DEFAULT_SIGMA = 0.05
 COCO_SIGMAS = {"nose": 0.026} | {
@@ -26,6 +27,7 @@ COCO_EDGES = [
     for chain in ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12))
     for edge in pairwise(chain)
 ]
+WHOLE_BODY_SIGMAS = COCO_SIGMAS | whole_body.SIGMAS
 SIDE_WORD = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
 LOWER_BODY = re.compile("pelvis|hip|leg|knee|ankle|foot|heel|toe")
 # A quadruped's left fore is LF or FL, and its right hind RH, HR, RB or BR.
@@ -38,14 +40,19 @@ MIDLINE = re.compile("mid|cent|between")
 OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
+def numbered_names(count: int) -> list[str]:
+    """For labels that name no keypoints."""
+    return [f"point_{number}" for number in range(count)]
+
+
 def oks_sigmas(
     sigmas: float | Sequence[float] | None, count: int, names: Sequence[str] | None = None
 ) -> list[float]:
     """One sigma per keypoint: the given ones, else COCO's if the names are COCO's, else 0.05."""
     if sigmas is None:
         plain = [re.sub(r"[ -]", "_", name.strip().lower()) for name in names or ()]
-        if sorted(plain) == sorted(COCO_SIGMAS):
-            return [COCO_SIGMAS[name] for name in plain]
+        if sorted(plain) in (sorted(COCO_SIGMAS), sorted(WHOLE_BODY_SIGMAS)):
+            return [WHOLE_BODY_SIGMAS[name] for name in plain]
         sigmas = DEFAULT_SIGMA
     values = [sigmas] * count if isinstance(sigmas, int | float) else list(sigmas)
     if len(values) != count or min(values) <= 0:
@@ -82,6 +89,8 @@ def mirror_order(names: Sequence[str], pairs: Sequence[Sequence[str]] | None) ->
         for first, second in ((names.index(a), names.index(b)) for a, b in pairs):
             order[first], order[second] = second, first
         return order
+    if list(names) == list(WHOLE_BODY_SIGMAS):
+        return [names.index(whole_body.mirrored(name)) for name in names]
     # Words are parted first, so that LShoulder has a side.
     plain = [
         re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", n.strip()).lower() for n in names

@@ -1,6 +1,7 @@
-"""COCO keypoint annotations with any skeleton, and a detector's boxes for them."""
+"""COCO keypoint annotations with any skeleton, and COCO-WholeBody's."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,18 +9,23 @@ from typing import Any
 import numpy as np
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.pose.annotations import AREA_PER_BOX, Annotations, Boxes, Poses, hulls
+from lit_tasks.pose import whole_body
+from lit_tasks.pose.annotations import Annotations, Poses
 from lit_tasks.pose.formats.photos import locate_photos
+from lit_tasks.pose.skeleton import COCO_SIGMAS, WHOLE_BODY_SIGMAS, numbered_names
 
 log = logging.getLogger(__name__)
 
+Record = dict[str, Any]
 
-def parse_coco(document: dict[str, Any], path: Path, folders: Sequence[Path]) -> Annotations:
+
+def parse_coco(
+    document: Record, path: Path, folders: Sequence[Path], body_only: bool = False
+) -> Annotations:
     """One file's content. Its images are in one of ``folders``; by default in the last."""
-    listed = document.get("categories") or []
-    categories = [category for category in listed if category.get("keypoints")]
-    labelled = bool(document.get("annotations"))
-    if labelled and len({tuple(category["keypoints"]) for category in categories}) != 1:
+    listed, annotations = document.get("categories") or [], document.get("annotations") or []
+    categories = [c for c in listed if c.get("keypoints")] or _unnamed(listed, annotations)
+    if annotations and len({tuple(category["keypoints"]) for category in categories}) != 1:
         raise InputError(
             f"{path} must have one skeleton: categories that list the same `keypoints` names. "
             f"Found {len(categories)} categories with keypoints."
@@ -36,15 +42,63 @@ def parse_coco(document: dict[str, Any], path: Path, folders: Sequence[Path]) ->
     unposed = {category["id"] for category in listed} - set(category_ids)
     annotations = [
         annotation
-        for annotation in document.get("annotations") or ()
+        for annotation in annotations
         if annotation.get("keypoints") or annotation.get("category_id") not in unposed
     ]
+    if _is_whole_body(annotations, names):
+        names = list(COCO_SIGMAS if body_only else WHOLE_BODY_SIGMAS)
+        edges = [edge for edge in edges if max(edge) < len(names)]
+        edges += [(names.index(a), names.index(b)) for a, b in whole_body.EDGES if b in names]
+        annotations = [
+            annotation | {"keypoints": _whole_body_points(annotation, path)[: 3 * len(names)]}
+            for annotation in annotations
+        ]
     poses = _poses(annotations, len(names), image_ids, category_ids, path)
     sizes = np.array([[i.get("height") or 0, i.get("width") or 0] for i in document["images"]], int)
     files = [image["file_name"] for image in document["images"]]
     sample = poses.boxes.images[:20].tolist() or [0]
     photos = locate_photos(files, sizes, sample, folders, folders[-1])
     return Annotations(path, names, edges, photos, poses, image_ids, category_ids)
+
+
+def _unnamed(listed: list[Record], annotations: list[Record]) -> list[Record]:
+    """The categories that have points, with a numbered name for each of their usual count."""
+    posed = [annotation for annotation in annotations if annotation.get("keypoints")]
+    if not posed:
+        return []
+    [(count, _)] = Counter(len(one["keypoints"]) // 3 for one in posed).most_common(1)
+    used = dict.fromkeys(annotation.get("category_id", 1) for annotation in posed)
+    # All that are listed, so that each split has the same ones.
+    categories = listed or [{"id": id_} for id_ in used]
+    return [category | {"keypoints": numbered_names(count)} for category in categories]
+
+
+def _is_whole_body(annotations: list[Record], names: list[str]) -> bool:
+    """Whether there are fields for the parts, or all 133 points under the body's 17 names."""
+    fields = {f"{part}_kpts" for part in whole_body.PARTS}
+    joined = 3 * len(WHOLE_BODY_SIGMAS) if names == list(COCO_SIGMAS) else None
+    return any(
+        fields & one.keys() or len(one.get("keypoints") or ()) == joined for one in annotations
+    )
+
+
+def _whole_body_points(annotation: Record, path: Path) -> list[float]:
+    """x, y and v of all 133. A part that is absent, or marked as not valid, is unlabelled."""
+    if len(annotation.get("keypoints") or ()) == 3 * len(WHOLE_BODY_SIGMAS):
+        return annotation["keypoints"]
+    fields = {"keypoints": len(COCO_SIGMAS)}
+    fields |= {f"{part}_kpts": len(names) for part, names in whole_body.PARTS.items()}
+    points = []
+    for field, count in fields.items():
+        valid = annotation.get(f"{field.removesuffix('_kpts')}_valid", True)
+        values = (valid and annotation.get(field)) or [0] * 3 * count
+        if len(values) != 3 * count:
+            raise InputError(
+                f"{path}, annotation {annotation.get('id')}: COCO-WholeBody has {3 * count} "
+                f"numbers in {field}, not {len(values)}. Correct or remove it."
+            )
+        points += values
+    return points
 
 
 def _edges(skeleton: list[Any], names: list[str], path: Path) -> list[tuple[int, int]]:
@@ -70,7 +124,7 @@ def _edges(skeleton: list[Any], names: list[str], path: Path) -> list[tuple[int,
 
 
 def _poses(
-    annotations: list[dict[str, Any]],
+    annotations: list[Record],
     count: int,
     image_ids: list[Any],
     category_ids: list[Any],
@@ -100,28 +154,10 @@ def _poses(
                 row, f"expected {expected} and 4 in bbox. Correct or remove it."
             ) from error
 
-    visible = points[..., 2] > 0
-    points[~visible] = 0
+    points[~(points[..., 2] > 0)] = 0
     for row in np.flatnonzero(~np.isfinite(points.sum((1, 2)) + xywh.sum(1) + areas)).tolist():
         raise refusal(row, "a number is null or not finite. Mark such a point with v=0.")
-    empty = (xywh[:, 2:].min(1) <= 0) & visible.any(1)
-    xywh[empty] = hulls(points[empty, :, :2], visible[empty])
-    areas = np.where(areas > 0, areas, AREA_PER_BOX * xywh[:, 2] * xywh[:, 3])
-    kept = visible.any(1) & (crowds == 0)
-    ignored = [
-        {
-            "image_id": int(images[row]),
-            "category_id": int(categories[row]),
-            "bbox": xywh[row].tolist(),
-            "area": float(areas[row]),
-            "keypoints": points[row].ravel().tolist(),
-            "num_keypoints": 0,
-            "iscrowd": int(crowds[row] != 0),
-        }
-        for row in np.flatnonzero(~kept & (areas > 0))
-    ]
-    boxes = Boxes(images, categories, xywh, np.ones(len(points), np.float32))[kept]
-    return Poses(boxes, points[kept, :, :2], visible[kept], areas[kept], ignored=ignored)
+    return Poses.of(images, categories, xywh, points, areas, crowds)
 
 
 def _numbers(ids: list[Any]) -> dict[Any, int]:

@@ -91,7 +91,7 @@ class Photos(ImageFiles):
             return read_header(self.paths[number])
         except InputError:
             # It is named and counted when it is read, like any other damaged image.
-            return *self.sizes[number], 1
+            return *self.sizes[number].clip(min=1), 1
 
 
 def read_header(path: Path) -> tuple[int, int, int]:
