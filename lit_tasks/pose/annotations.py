@@ -184,8 +184,8 @@ class Annotations:
         elif not self.has_boxes:
             # Such labels state no size that would show a resized photo.
             own = sides[poses.boxes.images, None]
-            outside = ((poses.keypoints > own) & (own > 1)).any(2)
-            if outside.sum() > MAX_OUTSIDE_SHARE * poses.visible.sum():
+            outside = np.asarray(((poses.keypoints > own) & (own > 1)).any(2))
+            if outside.sum() > max(1, MAX_OUTSIDE_SHARE * poses.visible.sum()):
                 photo = photos.paths[poses.boxes.images[outside.any(1).argmax()]]
                 raise InputError(
                     f"{self.path} has {outside.sum():,} points outside their images, such as "
@@ -214,12 +214,12 @@ class Annotations:
 def _whole_groups(groups: np.ndarray, share: float) -> np.ndarray:
     """A mask over whole groups that come near a share of the items; empty if none do."""
     names, counts = np.unique(groups, return_counts=True)
-    wanted, taken, chosen = share * len(groups), 0, []
+    wanted, chosen = share * len(groups), np.zeros(len(names), bool)
     for group in np.random.default_rng(0).permutation(len(names)):
-        if taken + counts[group] / 2 < wanted and len(chosen) < len(names) - 1:
-            taken += counts[group]
-            chosen.append(names[group])
-    return np.isin(groups, chosen) & (2 * taken >= wanted)
+        # It joins if that brings the total nearer, and one is left for training.
+        nearer = counts[chosen].sum() + counts[group] / 2 < wanted
+        chosen[group] = nearer and chosen.sum() < len(names) - 1
+    return np.isin(groups, names[chosen]) & (2 * counts[chosen].sum() >= wanted)
 
 
 def hulls(keypoints: np.ndarray, visible: np.ndarray) -> np.ndarray:

@@ -129,6 +129,7 @@ def test_a_video_that_is_named_for_validation_is_not_trained_on():
         ([*HEADER, "labeled-data/v/9.png,1,2,8,9"], "missing images"),
         ([*HEADER, f"{FRAME},,,,"], "no annotation with a labelled keypoint"),
         (["bodyparts,a,a,a", "coords,x,y,likelihood", "0,1,2,0.9"], "predictions"),
+        (["bodyparts,a,b,b", "coords,y,x,y", f"{FRAME},1,2,3"], "'a' has the columns y"),
         (["image,x,y", f"{FRAME},1,2"], "no DeepLabCut table"),
     ],
 )

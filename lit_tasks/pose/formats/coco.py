@@ -88,7 +88,7 @@ def _whole_body_points(annotation: Record, path: Path) -> list[float]:
         return annotation["keypoints"]
     fields = {"keypoints": len(COCO_SIGMAS)}
     fields |= {f"{part}_kpts": len(names) for part, names in whole_body.PARTS.items()}
-    points = []
+    points: list[float] = []
     for field, count in fields.items():
         valid = annotation.get(f"{field.removesuffix('_kpts')}_valid", True)
         values = (valid and annotation.get(field)) or [0] * 3 * count

@@ -152,7 +152,8 @@ def _columns(rows: Rows, path: Path) -> dict[tuple[str, str], dict[str, int]]:
         raise InputError(f"{path} has a net's predictions, not labels. Give a CollectedData file.")
     parts, owners = (dict(enumerate(header.get(row, ()))) for row in ("bodyparts", "individuals"))
     columns: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-    for place in filter(coords.__getitem__, range(coords.index("x"), len(coords))):
+    first = next(place for place, coord in enumerate(coords) if coord in ("x", "y"))
+    for place in filter(coords.__getitem__, range(first, len(coords))):
         part = parts.get(place, "")
         if columns[owners.get(place, ""), part].setdefault(coords[place], place) != place:
             raise InputError(f"{path} has two {coords[place]} columns for {part!r}. Keep one.")
@@ -204,7 +205,7 @@ def _poses(frames: list[Animals], names: list[str], several: bool) -> Poses:
         animals += [[(*one[n], 2) if n in one else (0, 0, 0) for n in names] for one in own]
     points = np.array(animals, np.float32).reshape(len(images), len(names), 3)
     hull = hulls(points[..., :2], points[..., 2] > 0)
-    boxes = hull + MARGIN * hull[:, 2:].max(1, keepdims=True) * np.float32([-1, -1, 2, 2])
+    boxes = hull + MARGIN * hull[:, 2:].max(1, keepdims=True) * np.array([-1, -1, 2, 2], np.float32)
     return Poses.of(np.array(images, int), np.zeros(len(images), int), boxes, points)
 
 

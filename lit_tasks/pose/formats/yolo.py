@@ -53,7 +53,7 @@ class YoloData:
         splits: dict[str, list[Path]] = {}
         # CVAT's one subset is "default".
         for split, words in (SPLIT_NAMES | {"train": (*SPLIT_NAMES["train"], "default")}).items():
-            given = next(filter(None, map(self.fields.get, words)), [])
+            given: Any = next(filter(None, map(self.fields.get, words)), [])
             entries = [str(entry) for entry in (given if isinstance(given, list) else [given])]
             places = [place for entry in entries if (place := self._locate(entry))]
             if len(places) < len(entries) and (places or split == "train"):
