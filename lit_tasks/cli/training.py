@@ -1,9 +1,11 @@
 """``LightningCLI`` with our defaults, our callbacks and the run folder."""
 
 import logging
+import re
 import signal
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
 
 import yaml
@@ -20,22 +22,30 @@ from lit_tasks.core.data.provenance import Provenance
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.files import atomic_write
+from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.io.progress import in_parallel
 from lit_tasks.core.module import COUNT_ARGUMENTS, SMALLEST_COUNT, TaskModule
 from lit_tasks.core.nn.distributed import leave_group_at_exit
+from lit_tasks.face.ready import is_onnx, ready_model
 from lit_tasks.runs.config import Config, with_absolute_paths
+from lit_tasks.runs.folder import RunFolder, unused_path
 from lit_tasks.runs.hardware import device_type, keep_freed_memory
 from lit_tasks.runs.parser import ShortErrorParser, add_sections
 from lit_tasks.runs.report import Report
 from lit_tasks.runs.resuming import plan_fit
 from lit_tasks.runs.same_data import infer_format_1_split
 from lit_tasks.runs.scoring import results_folder
-from lit_tasks.runs.start import decide_start
+from lit_tasks.runs.start import Start, decide_start
 from lit_tasks.runs.trainer_settings import trainer_changes
 
 log = logging.getLogger(__name__)
 
 CHECKED_SAMPLES = 1000
+FACE_SECTIONS = (
+    "--model=lit_tasks.face.FaceRecognition",
+    "--model.net=torch.nn.Identity",
+    "--data=lit_tasks.face.FaceDataModule",
+)
 
 
 def run(args: list[str]) -> None:
@@ -53,13 +63,20 @@ def run(args: list[str]) -> None:
             save_config_callback=None,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
-            args=args,
+            args=_with_face_sections(args),
         )
     except SIGTERMException:
         raise SystemExit(128 + signal.SIGTERM) from None
     # Lightning notes the signal in the last batch of a scoring, and goes on.
     if cli.trainer.received_sigterm:
         raise SystemExit(128 + signal.SIGTERM)
+
+
+def _with_face_sections(args: list[str]) -> list[str]:
+    """A face model in an ONNX file needs no config."""
+    if any(map(is_onnx, args)) and not any(re.match("--config|-c$", arg) for arg in args):
+        return [args[0], *FACE_SECTIONS, *args[1:]]
+    return args
 
 
 class TaskCLI(LightningCLI):
@@ -86,6 +103,9 @@ class TaskCLI(LightningCLI):
         settings, fitting = self.config[self.subcommand], self.subcommand == "fit"
         self.parsed = config = Config(self._parser(self.subcommand), settings)
         self.folder = config.folder
+        if not fitting and is_onnx(settings.ckpt_path):
+            self._take_ready_model(typed_path(settings.ckpt_path))
+            return
         start = decide_start(fitting, settings.ckpt_path, settings.fine_tune.weights, self.folder)
         self.start, self.saved = start, start.description
 
@@ -111,7 +131,24 @@ class TaskCLI(LightningCLI):
             count = SMALLEST_COUNT
         config.complete_model(count or len(data.names), bool(start.checkpoint or start.weights))
 
+    def _take_ready_model(self, path: Path) -> None:
+        """It takes the place of the config's model, and its scores get a folder of their own."""
+        settings = self.parsed.settings
+        if self.parsed.module_class.task != "face":
+            raise InputError(f"{path} is an ONNX model, which only face takes. Give a checkpoint.")
+        settings.model = module = ready_model(path)
+        settings.data.init_args.image_size = module.preprocessing["size"]
+        settings.data, settings.fine_tune.weights = self.parsed.build_data(), None
+        self.start = Start("score", named=path)
+        settings.data.follow(Provenance.of(module.description), "score")
+        if not settings.trainer.default_root_dir:
+            self.folder = RunFolder(Path("runs", "face", path.stem))
+        if self.folder.last.exists():
+            self.folder = RunFolder(unused_path(self.folder.path / "scores" / path.stem))
+
     def after_instantiate_classes(self) -> None:
+        if is_onnx(self.start.named):
+            return
         self.parsed.describe_to(self.model)
         if self.saved:
             self.model.load_description(self.saved, self.start.purpose)
@@ -169,7 +206,8 @@ class TaskCLI(LightningCLI):
         with ExitStack() as stack:
             if self.trainer.is_global_zero:
                 stack.enter_context(folder.logging())
-            if path := getattr(self.start.checkpoint or self.start.weights, "path", None):
+            file = self.start.checkpoint or self.start.weights
+            if path := file.path if file else self.start.named:
                 log.info(f"Scoring {path} on {datamodule.folder}.")
             else:
                 log.warning(f"No --ckpt_path and no {folder.last}: the net is untrained.")

@@ -16,6 +16,7 @@ from lit_tasks.core.io.files import atomic_write
 from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.module import TaskModule
 from lit_tasks.core.nn.folding import agree
+from lit_tasks.face.ready import is_onnx
 from lit_tasks.inference.loading import for_inference
 
 log = logging.getLogger(__name__)
@@ -130,6 +131,8 @@ def export(
     path = typed_path(output)
     if path.suffix.lower() not in WRITERS:
         raise InputError(f"{path} names no format. End it in one of {', '.join(WRITERS)}.")
+    if not isinstance(ckpt_path, TaskModule) and is_onnx(ckpt_path):
+        raise InputError(f"{ckpt_path} is an ONNX model already. Export a checkpoint.")
     if not isinstance(ckpt_path, TaskModule) and typed_path(ckpt_path).resolve() == path.resolve():
         raise InputError(f"{path} is the file to be read. Choose another --output.")
     WRITERS[path.suffix.lower()](for_inference(ckpt_path, config, data_root, trust), path)

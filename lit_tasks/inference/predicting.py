@@ -128,7 +128,7 @@ def load_predictor(
 def _predictor(module: TaskModule, options: dict[str, Any]) -> Predictor:
     """The task's predictor. Options of None are left to it, and those typed Path become paths."""
     check_counts(top_k=options.get("top_k"))
-    kind = TagPredictor if module.preprocessing.get("multilabel") else PREDICTORS[module.task]
+    kind: Any = TagPredictor if module.preprocessing.get("multilabel") else PREDICTORS[module.task]
     parameters, given = inspect.signature(kind).parameters, {}
     for name, value in options.items():
         if value is None or value == "":

@@ -28,6 +28,7 @@ from lit_tasks.pose.pictures import draw_skeleton
 from lit_tasks.pose.preprocessing import Convention, Exif, Framing, Preprocessing
 from lit_tasks.pose.samples import Crops
 from lit_tasks.pose.skeleton import (
+    COCO_SIGMAS,
     describe_mirroring,
     mirror_order,
     upper_body_mask,
@@ -133,17 +134,23 @@ class PoseDataModule(TaskDataModule):
         self.jitter = Jitter(degrees, zoom, shift, shift_probability, draws, half_body)
         self.flip, self.flip_pairs, self.upper_body = flip, flip_pairs, upper_body
         self.cache_crops, self.body_only = cache_crops, body_only
+        self._label_files: dict[tuple[bool, bool], LabelFiles] = {}
 
     @cached_property
     def folder(self) -> Path:
         root = typed_path(self.root)
         return folder_of(root) if root.is_file() else super().folder
 
-    @cached_property
+    @property
     def _labels(self) -> LabelFiles:
-        root = typed_path(self.root)
-        root = root if root.is_file() else self.folder
-        return LabelFiles(root, self.files, self.images, self.body_only)
+        """A run goes on reading its files as it began to, though they now say more."""
+        keeper, root = self._keeper, typed_path(self.root)
+        has_body = keeper.purpose != "fine_tune" and keeper.trained_on.names == list(COCO_SIGMAS)
+        how = self.body_only or has_body, keeper.keeps_format_1
+        if how not in self._label_files:
+            root = root if root.is_file() else self.folder
+            self._label_files[how] = LabelFiles(root, self.files, self.images, *how)
+        return self._label_files[how]
 
     @property
     def num_keypoints(self) -> int:
@@ -302,7 +309,7 @@ class PoseDataModule(TaskDataModule):
             draw_skeleton(picture, points.numpy(), visible.numpy(), self._skeleton.edges)
         write_grid(path, pictures)
 
-    @cached_property
+    @derived
     def _skeleton(self) -> Annotations:
         """The labels that name the keypoints. Scoring alone need not read the training file."""
         files = map(self._labels.read, ("val", "train", "test"))

@@ -6,20 +6,13 @@ import numpy as np
 
 from lit_tasks.core.checkpoint.format import CheckpointFile, Description
 from lit_tasks.core.data.file_records import compare_split
-from lit_tasks.core.data.provenance import Provenance, SplitRecord
+from lit_tasks.core.data.provenance import NOT_THESE_FILES, Provenance
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.cache import digest
 from lit_tasks.core.io.paths import typed_path
 from lit_tasks.gait.samples import Clips
 from lit_tasks.runs.report import Report
-
-NOT_THESE_FILES: SplitRecord = {
-    "train": {"count": 0, "keys": "", "labelled": None, "digests": {}},
-    "val": None,
-    "held_out": "",
-    "format_1": False,
-}
 
 
 def origin_of(checkpoint: CheckpointFile) -> dict[str, Any]:

@@ -198,7 +198,7 @@ def test_a_resident_set_gives_the_same_batches_without_reading_again(tiny, tmp_p
         ClassificationDataModule(root, 24, batch_size=8, resident_mb=mb).train_dataloader()
         for mb in (1, 0)
     )
-    expected, _ = list(read), next(iter(kept))
+    expected, _ = list(read), list(kept)
     shutil.rmtree(root)
     torch.testing.assert_close(list(kept), expected, rtol=0, atol=0)
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from lit_tasks.core import InputError
+from lit_tasks.core.data.provenance import Provenance
 from lit_tasks.pose import PoseDataModule
 from lit_tasks.pose.skeleton import COCO_SIGMAS, oks_sigmas
 from tests.pose.label_files import photos, poses_of, write
@@ -47,6 +48,13 @@ def test_whole_body_has_133_points_without_parts_that_are_not_valid():
 def test_whole_body_may_be_joined_or_cut_to_the_body():
     assert coco(BODY, {"keypoints": [1, 5, 2] * 133}).num_keypoints == 133
     assert poses_of(coco(BODY, person(), body_only=True)) == [("a.png", [[0, 5]] * 17)]
+
+
+def test_weights_for_the_body_alone_go_on_reading_only_that():
+    data = coco(BODY, person())
+    assert data.num_keypoints == 133
+    data.follow(Provenance(list(COCO_SIGMAS), {}), "resume")
+    assert data.num_keypoints == 17
 
 
 def test_a_short_part_is_named():

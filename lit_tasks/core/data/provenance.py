@@ -45,3 +45,12 @@ def warn_of_changes(trained: Mapping[str, Any], used: Mapping[str, Any]) -> None
     for key, value in used.items():
         if trained.get(key, value) != value:
             log.warning(f"The checkpoint was trained with {key} {trained[key]}, not {value}.")
+
+
+NOT_THESE_FILES: SplitRecord = {
+    "train": {"count": 0, "keys": "", "labelled": None, "digests": {}},
+    "val": None,
+    "held_out": "",
+    "format_1": False,
+}
+"""The record of weights that were trained on none of the files at hand."""

@@ -35,12 +35,18 @@ class LabelFiles:
         given: For each split, the file that the user has named in it, or None.
         images: The images' folder in it, if that is known.
         body_only: Whether to take only COCO's 17 of COCO-WholeBody's points.
+        only_json: Whether to pass over labels in other formats.
     """
 
     def __init__(
-        self, root: Path, given: Mapping[str, str | None], images: str | None, body_only: bool
+        self,
+        root: Path,
+        given: Mapping[str, str | None],
+        images: str | None,
+        body_only: bool,
+        only_json: bool = False,
     ) -> None:
-        self.root, self.body_only = folder_of(root), body_only
+        self.root, self.body_only, self.only_json = folder_of(root), body_only, only_json
         self.given = {split: self.root / typed_path(name) for split, name in given.items() if name}
         self.images = self.root / typed_path(images) if images else None
         # A DeepLabCut project's config.yaml stands for its folder.
@@ -93,6 +99,8 @@ class LabelFiles:
     @cached_property
     def _format(self) -> str:
         """That of the named training file, or else the only one in the folder."""
+        if self.only_json:
+            return JSON
         if "train" in self.given:
             return _format_of(self.given["train"])
         found = yolo.find_labels(self.root) + deeplabcut.find_labels(self.root)
