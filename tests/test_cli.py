@@ -52,7 +52,8 @@ def test_fit_fills_the_run_folder_and_validate_and_test_repeat_its_score(task, n
 def test_our_own_configs_train_on_generated_files(config, tiny, tmp_path):
     task = config.parent.name
     adjustments = {
-        "classification": ["--model.net.pretrained=false"] * (config.stem == "finetune"),
+        "classification": ["--model.net.pretrained=false", "--effort=0.001"]
+        * (config.stem == "finetune"),
         "face": ["--model.net.pretrained=false"] * (config.stem != "demo"),
         "gait": ["--data.val_subjects=3", "--data.gallery_types=[nm-01]"],
         "pose": ["--model.net.pretrained=false"],

@@ -36,7 +36,9 @@ def test_the_readmes_commands_predict_what_they_validated(task, length, tiny, mo
         path = Path(f"configs/{task}/finetune.yaml")
         config = yaml.safe_load((REPO / path).read_text())
         config["trainer"] = {"max_steps": 60 if task == "pose" else 4, "precision": "32-true"}
-        config["data"]["init_args"] |= {} if task == "gait" else {"image_size": 64}
+        config["data"].setdefault("init_args", {}).update(
+            {} if task == "gait" else {"image_size": 64}
+        )
         path.parent.mkdir(parents=True)
         path.write_text(yaml.safe_dump(config))
     root = tiny[task]

@@ -1,13 +1,12 @@
-# Your own folder of photos, from a pretrained timm model
+# Your own photos, from a pretrained DINOv2: about a minute on a CPU
 model:
   class_path: lit_tasks.classification.ImageClassification
   init_args:
     net:
       class_path: lit_tasks.classification.TimmNet
-      init_args: {name: resnet18.a1_in1k, pretrained: true}
+      init_args: {name: vit_small_patch14_dinov2.lvd142m, pretrained: true}
     label_smoothing: 0.1
-    layer_decay: 0.9
-    lr: 0.002
+    layer_decay: 0.7
     optimizer:
       class_path: torch.optim.AdamW
       init_args: {weight_decay: 0.05}
@@ -17,13 +16,6 @@ model:
       init_args: {warmup: 0.1}
 data:
   class_path: lit_tasks.classification.ClassificationDataModule
-  init_args:
-    min_crop_area: 0.35
-    eval_crop: 0.9
-    batch_size: 32
-    eval_batch_size: 32
-    augmentations:
-      - class_path: lit_tasks.core.RandomFlip
-      - class_path: lit_tasks.core.RandomLighting
-trainer:
-  max_epochs: 10
+# The image size, the length, the rate and whether the backbone learns follow from the data.
+# Raise it for a better model.
+effort: 1

@@ -20,14 +20,11 @@ data:
   class_path: lit_tasks.face.FaceDataModule
   init_args:
     val_identities: 0.1
-    batch_size: 32
     augmentations:
       - class_path: lit_tasks.core.RandomFlip
       - class_path: lit_tasks.core.RandomAffine
         init_args: {degrees: 10, zoom: 0.1, shift: 0.06}
       - class_path: lit_tasks.core.RandomLighting
       - class_path: lit_tasks.core.RandomErase
-trainer:
-  # Sized for a few hundred images on a CPU. Raise it for more data.
-  max_steps: 400
-  val_check_interval: 100
+# The length, the batch and the validations follow from the data. Raise it for a better model.
+effort: 1

@@ -20,13 +20,10 @@ data:
   init_args:
     frames: 10
     sequences_per_subject: 3
-    batch_size: 18
     augmentations:
       - class_path: lit_tasks.core.RandomAffine
         init_args: {degrees: 8, zoom: 0.05, shift: 0.03, probability: 0.7}
       - class_path: lit_tasks.core.RandomErase
         init_args: {probability: 0.3}
-trainer:
-  # Sized for a dozen people on a CPU. Raise it for more data.
-  max_steps: 800
-  val_check_interval: 200
+# The length, the batch and the validations follow from the data. Raise it for a better model.
+effort: 1

@@ -21,11 +21,7 @@ data:
   init_args:
     # With one subject an image, predict then needs no boxes.
     whole_frames: auto
-    image_size: 128
-    batch_size: 12
     augmentations:
       - class_path: lit_tasks.core.RandomLighting
-trainer:
-  # Sized for a few hundred instances on a CPU. Raise it for more data.
-  max_steps: 1200
-  val_check_interval: 300
+# The length, the batch and the validations follow from the data. Raise it for a better model.
+effort: 1

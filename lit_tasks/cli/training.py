@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import yaml
+from jsonargparse import Namespace
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import SIGTERMException
@@ -28,12 +29,13 @@ from lit_tasks.core.module import COUNT_ARGUMENTS, SMALLEST_COUNT, TaskModule
 from lit_tasks.core.nn.distributed import leave_group_at_exit
 from lit_tasks.face.ready import is_onnx, ready_model
 from lit_tasks.runs.config import Config, with_absolute_paths
+from lit_tasks.runs.effort import choose, keep_choices
 from lit_tasks.runs.folder import RunFolder, unused_path
 from lit_tasks.runs.hardware import device_type, keep_freed_memory
 from lit_tasks.runs.parser import ShortErrorParser, add_sections
 from lit_tasks.runs.report import Report
 from lit_tasks.runs.resuming import plan_fit
-from lit_tasks.runs.same_data import infer_format_1_split
+from lit_tasks.runs.same_data import infer_format_1_split, origin_of
 from lit_tasks.runs.scoring import results_folder
 from lit_tasks.runs.start import Start, decide_start
 from lit_tasks.runs.trainer_settings import trainer_changes
@@ -96,6 +98,10 @@ class TaskCLI(LightningCLI):
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         add_sections(parser)
 
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        super().parse_arguments(parser, args)
+        self._args = args
+
     def _parse_ckpt_path(self) -> None:
         """Lightning would import the classes a checkpoint names, and let it overrule arguments."""
 
@@ -110,13 +116,20 @@ class TaskCLI(LightningCLI):
         self.start, self.saved = start, start.description
 
         # The weights come first, then the data, and then the model that is built for its labels.
-        settings.data = data = config.build_data()
+        sized = settings.effort is not None
+        given = config.parser.parse_args(self._args[1:], defaults=False) if sized else Namespace()
+        if sized and start.checkpoint:
+            keep_choices(config, given, origin_of(start.checkpoint).get("config", {}))
+        data = config.build_data()
         if self.saved and start.purpose != "resume":
             self.saved = infer_format_1_split(
                 cast(CheckpointFile, start.checkpoint or start.weights), data
             )
         if self.saved:
             data.follow(Provenance.of(self.saved), start.purpose)
+        if sized and fitting and not start.checkpoint:
+            choose(config, given, data)
+        settings.data = data
         # The callback gets the file as it has been read.
         settings.fine_tune.weights = None
         if start.checkpoint and not fitting:

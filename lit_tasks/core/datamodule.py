@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 
 # On a CPU, a scoring batch with more pixels takes more memory and is no faster.
 CPU_BATCH_PIXELS, MAX_EVAL_BATCH = 32 * 112**2, 128
+SIZED = ("preprocessing", "train", "val", "test")
 Value = TypeVar("Value")
 SYNTHETIC = ":synthetic:"
 """The ``root`` that stands for the task's generated demo data."""
@@ -138,6 +139,12 @@ class TaskDataModule(Rebuildable, LightningDataModule):
         purposes = (purpose, "resume") if purpose == "fine_tune" else (purpose,)
         if trained_on != self._keeper.trained_on or self._keeper.purpose not in purposes:
             self._keeper, self._derived = SplitKeeper(trained_on, purpose, self._training_files), {}
+
+    def change(self, **arguments: Any) -> None:
+        """Replace arguments that depend on the size of the data, without reading it again."""
+        vars(self).update(arguments)
+        self.init_args |= arguments
+        self._derived = {k: v for k, v in self._derived.items() if k not in SIZED}
 
     @derived
     def split_record(self) -> SplitRecord:

@@ -26,6 +26,7 @@ from lit_tasks.core.data.provenance import Provenance, Purpose, SplitRecord, war
 from lit_tasks.core.data.scoring import Scoring, Totals, datasets_of, named_scores
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.nn.feature_cache import FeatureCache
 from lit_tasks.core.nn.layers import guard_narrow_maps, in_fastest_layout
 from lit_tasks.core.nn.normalize import Normalize, Unnormalized
 from lit_tasks.core.open_set import Impostors, OpenSetMetric
@@ -60,6 +61,7 @@ class TaskModule(Rebuildable, LightningModule):
         names: The classes or keypoints, if a DataModule or a checkpoint has named them.
         preprocessing: How that DataModule turned files into pixels.
         scores: Those of the latest validation.
+        feature_cache: What ``FineTune`` sets while the backbone is frozen.
     """
 
     task: ClassVar[str]
@@ -87,6 +89,7 @@ class TaskModule(Rebuildable, LightningModule):
         self.preprocessing: dict[str, Any] = {}
         self.scores: dict[str, float] = {}
         self._optimization, self._compile = optimization, compile
+        self.feature_cache: FeatureCache | None = None
         self._scorings: list[Scoring] = []
         self._split: SplitRecord | None = None
         self._impostors: Impostors | None = None
@@ -128,6 +131,8 @@ class TaskModule(Rebuildable, LightningModule):
         return noise(count, channels, *self._recorded("size")).to(self.device)
 
     def forward(self, pixels: Tensor) -> Tensor:
+        if self.feature_cache is not None:
+            return self.feature_cache(pixels, lambda new: self.net(self.normalize(new)))
         return self.net(self.normalize(pixels))
 
     def setup(self, stage: str) -> None:

@@ -130,7 +130,10 @@ class PoseDataModule(TaskDataModule):
         self.files = {"train": train_annotations, "val": val_annotations, "test": test_annotations}
         self.box_files = {"train": None, "val": val_boxes, "test": test_boxes}
         self.images, self.exif, self.val_share = images, exif, val_share
-        self.framing = Framing(height_and_width(image_size), padding, convention)
+        self.image_size, self._framing = (
+            image_size,
+            Framing(height_and_width(image_size), padding, convention),
+        )
         self.jitter = Jitter(degrees, zoom, shift, shift_probability, draws, half_body)
         self.flip, self.flip_pairs, self.upper_body = flip, flip_pairs, upper_body
         self.cache_crops, self.body_only = cache_crops, body_only
@@ -151,6 +154,10 @@ class PoseDataModule(TaskDataModule):
             root = root if root.is_file() else self.folder
             self._label_files[how] = LabelFiles(root, self.files, self.images, *how)
         return self._label_files[how]
+
+    @property
+    def framing(self) -> Framing:
+        return replace(self._framing, size=height_and_width(self.image_size))
 
     @property
     def num_keypoints(self) -> int:

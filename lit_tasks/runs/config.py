@@ -22,7 +22,7 @@ class Config:
 
     def __init__(self, parser: LightningArgumentParser, settings: Namespace) -> None:
         self.parser, self.settings = parser, settings
-        self.plain = yaml.safe_load(parser.dump(settings, skip_none=False))
+        self.update({})
         self.module_class: Any = pkgutil.resolve_name(settings.model.class_path)
 
     @staticmethod
@@ -52,6 +52,14 @@ class Config:
                 return RunFolder(file.parent)
         name = "-".join(file.stem for file in files) or "default"
         return RunFolder(Path("runs", self.module_class.task, name))
+
+    def update(self, values: dict[str, Any]) -> None:
+        """Set some keys, before anything is built of them."""
+        for key, value in values.items():
+            self.settings[key] = value
+        self.plain: dict[str, Any] = yaml.safe_load(
+            self.parser.dump(self.settings, skip_none=False)
+        )
 
     def complete_model(self, count: int, weights_follow: bool) -> None:
         """Fill in the number of labels, and spare a download whose weights would be replaced."""

@@ -124,6 +124,12 @@ def add_sections(parser: LightningArgumentParser) -> None:
         "`--model.help CLASS` explain a class's keys, and --print_config lists them all, with "
         "every argument of Lightning's Trainer."
     )
+    parser.add_argument(
+        "--effort",
+        type=float | None,
+        help="Choose the length, batch and image size that are not set. 4 spends about four times "
+        "as long as 1.",
+    )
     parser.add_lightning_class_args(Trainer, "trainer")
     parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
     # The counts are filled in later. link_arguments would break a net named by its function.

@@ -3,6 +3,7 @@
 import logging
 from typing import Any, cast
 
+import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import nn
 
@@ -12,6 +13,7 @@ from lit_tasks.core.data.provenance import Purpose
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.module import TaskModule
+from lit_tasks.core.nn.feature_cache import FeatureCache
 from lit_tasks.core.nn.layers import batch_norms
 
 log = logging.getLogger(__name__)
@@ -23,7 +25,8 @@ class FineTune(Callback):
     Args:
         weights: A checkpoint of the same task, or a state dict of the module or of its net.
             validate and test score these weights if the run has no checkpoint.
-        freeze_backbone_epochs: For this many epochs, only the head learns.
+        freeze_backbone_epochs: For this many epochs, only the head learns. The backbone gets no
+            backward pass, and no second forward pass of an image that is not augmented.
         freeze_batch_norm: Keep the backbone's batch norms as they are for the whole run.
     """
 
@@ -39,7 +42,7 @@ class FineTune(Callback):
         self.file: CheckpointFile | None = None
         self._loaded_into: LightningModule | None = None
         self._frozen: list[nn.Parameter] = []
-        self._frozen_norms: list[nn.Module] = []
+        self._in_eval_mode: list[nn.Module] = []
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         # A fit in spawned processes leaves only its metrics here.
@@ -70,22 +73,54 @@ class FineTune(Callback):
         self.on_train_epoch_start(trainer, module)
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        for norm in self._frozen_norms:
-            norm.train()
-        self._frozen, self._frozen_norms = [], []
+        task, cache = cast(TaskModule, module), getattr(module, "feature_cache", None)
+        self._thaw(module)
         backbone_frozen = trainer.current_epoch < self.freeze_backbone_epochs
         if not (backbone_frozen or self.freeze_batch_norm):
             return
-        head = set(cast(TaskModule, module).label_layer.modules())
-        self._frozen_norms = [norm.eval() for norm in batch_norms(module) if norm not in head]
-        layers = set(module.modules()) - head if backbone_frozen else self._frozen_norms
-        self._frozen = [p for layer in layers for p in layer.parameters(recurse=False)]
+        head = set(task.label_layer.modules())
+        layers = task.net.modules() if backbone_frozen else batch_norms(module)
+        frozen = [layer for layer in layers if layer not in head]
+        own = (p for layer in frozen for p in layer.parameters(recurse=False))
+        self._frozen = [parameter for parameter in own if parameter.requires_grad]
+        self._in_eval_mode = [layer for layer in frozen if layer.training]
+        for layer in self._in_eval_mode:
+            layer.training = False
+        # A compiled net would be built again for each number of new images.
+        if backbone_frozen and not task.init_args.get("compile"):
+            inside = task.label_layer in set(task.net.modules())
+            task.feature_cache = cache or FeatureCache(task.label_layer if inside else None)
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        self._require_gradients(False)
+
+    def on_before_backward(self, trainer: Trainer, *_: Any) -> None:
+        self._require_gradients(True)
+        if self._frozen and trainer.world_size > 1:
+            # DDP waits for every parameter that needed a gradient when it started.
+            torch.autograd.backward(self._frozen, list(map(torch.zeros_like, self._frozen)))
 
     def on_before_optimizer_step(self, *_: Any) -> None:
-        # DDP only ever syncs what required a gradient when it started, so clearing requires_grad
-        # would let ranks drift apart after the thaw. Optimisers skip a missing gradient.
+        # Optimisers skip a missing gradient, but would decay a weight whose gradient is zero.
         for parameter in self._frozen:
             parameter.grad = None
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        self._thaw(module)
+
+    on_exception = on_train_end  # type: ignore[assignment]
+
+    def _require_gradients(self, required: bool) -> None:
+        for parameter in self._frozen:
+            parameter.requires_grad_(required)
+
+    def _thaw(self, module: LightningModule) -> None:
+        self._require_gradients(True)
+        for layer in self._in_eval_mode:
+            layer.training = True
+        self._frozen, self._in_eval_mode = [], []
+        if isinstance(module, TaskModule):
+            module.feature_cache = None
 
 
 def load_for_new_labels(module: TaskModule, file: CheckpointFile, to_fine_tune: bool = True) -> str:

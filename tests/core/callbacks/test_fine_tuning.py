@@ -2,8 +2,13 @@ import shutil
 
 import pytest
 import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
-from tests.support import TASKS, assert_identical, refusal
+from lit_tasks.classification.module import ImageClassification
+from lit_tasks.core.callbacks.fine_tuning import FineTune
+from lit_tasks.core.nn.feature_cache import content_keys
+from tests.support import TASKS, assert_identical, refusal, stock_trainer
 
 HEADS = {
     "classification": "net.model.fc.",
@@ -85,3 +90,38 @@ def test_frozen_batch_norm_lasts_through_validations(new_run):
     moved = changed(source.checkpoint()["state_dict"], run.checkpoint()["state_dict"])
     assert "net.conv1.weight" in moved
     assert not [key for key in moved if ".bn" in key]
+
+
+class Counted(nn.Module):
+    """Counts the images that its backbone sees, and may do more after its last layer."""
+
+    def __init__(self, scale=None):
+        super().__init__()
+        torch.manual_seed(0)
+        self.backbone = nn.Sequential(nn.Flatten(), nn.Linear(27, 8), nn.Dropout(0.5), nn.ReLU())
+        self.out, self.scale, self.seen, self.graphs = nn.Linear(8, 2), scale, 0, 0
+
+    def forward(self, images):
+        features = self.backbone(images)
+        self.seen, self.graphs = self.seen + len(images), self.graphs + features.requires_grad
+        return self.out(features) * self.scale if self.scale else self.out(features)
+
+
+@pytest.mark.parametrize(("scale", "passes"), [(None, 1), (2.0, 3)])
+def test_a_frozen_backbone_sees_an_image_once_and_trains_the_same_head(scale, passes):
+    pixels = torch.randint(256, (12, 3, 3, 3), generator=torch.Generator().manual_seed(0)).byte()
+    loader = DataLoader(TensorDataset(pixels, torch.arange(12) % 2), 4)
+    cached, plain = (ImageClassification(Counted(scale), 2) for _ in range(2))
+    plain.net.backbone.requires_grad_(False).eval()
+    for module, callbacks in ((cached, [FineTune(freeze_backbone_epochs=3)]), (plain, [])):
+        stock_trainer(max_epochs=3, callbacks=callbacks).fit(module, loader)
+    assert (cached.net.seen, cached.net.graphs) == (12 * passes, 0)
+    torch.testing.assert_close(cached.state_dict(), plain.state_dict())
+    assert cached.feature_cache is None
+    assert all(parameter.requires_grad for parameter in cached.parameters())
+
+
+def test_images_that_differ_in_one_value_have_other_keys():
+    pixels = torch.cat([torch.zeros(1, 75), *(value * torch.eye(75) for value in range(1, 256))])
+    keys = content_keys(pixels.byte().view(-1, 3, 5, 5))
+    assert len(keys.unique()) == len(pixels)
