@@ -247,7 +247,9 @@ def test_trainer_predict_gives_the_answers_that_validation_scored(task, tiny):
         assert errors.mean() == pytest.approx(module.scores["val/pixel_error"], rel=1e-4)
     else:
         expected = {
-            "classification": ((plain + mirrored) / 2).softmax(1),
+            "classification": ((plain + mirrored) / 2 / getattr(module, "temperature", 1)).softmax(
+                1
+            ),
             "face": F.normalize(plain + mirrored),
             "gait": plain,
         }
@@ -463,5 +465,7 @@ def test_class_scores_start_again_after_a_reset():
     metric.update(torch.eye(2), torch.tensor([1, 0]), images)
     metric.reset()
     metric.update(torch.eye(2), torch.tensor([0, 1]), images)
-    assert metric.compute() == {"top1": 1, "top5": 1, "mean_class_accuracy": 1}
+    scores = metric.compute()
+    assert scores.pop("ece") < 0.3
+    assert scores == {"top1": 1, "top5": 1, "mean_class_accuracy": 1}
     assert len(metric.worst.found[0]) == 0

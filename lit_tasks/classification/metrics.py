@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from lit_tasks.classification.calibration import Calibration
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.metrics import CollectingMetric, gather_uneven
+from lit_tasks.core.metrics import CollectingMetric, WorstSamples, gather_uneven
 
 
 class TopKAccuracy(Metric):
@@ -70,44 +71,24 @@ class Confusions(CollectingMetric):
         )
 
 
-class ConfidentMistakes(CollectingMetric):
-    """Keeps thumbnails of the wrong answers with the highest probability.
-
-    Attributes:
-        found: After ``compute``, their images, true classes, predicted classes and probabilities.
-    """
-
-    labels: list[Tensor]
+class ConfidentMistakes(WorstSamples):
+    """Keeps thumbnails of the wrong answers with the highest probability."""
 
     def __init__(self, count: int = 24, side: int = 128) -> None:
-        super().__init__("images", "labels", "answers", "confidences")
-        self.count, self.side = count, side
-        self.found: list[Tensor] = []
+        super().__init__(count, "images")
+        self.side = side
+        self._size: list[int] = []
 
-    def update(self, logits: Tensor, labels: Tensor, images: Tensor) -> None:
+    def update(self, logits: Tensor, labels: Tensor, images: Tensor) -> None:  # type: ignore[override]
         confidences, answers = logits.float().softmax(1).max(1)
-        confidences, rows = (confidences * (answers != labels)).topk(min(self.count, len(labels)))
-        pixels = images[rows] if images.is_floating_point() else images[rows] / 255
-        if not self.labels:
-            # That of the first batch, since a plain loader's may differ.
-            self._size = [
-                max(1, round(s * min(1, self.side / max(pixels.shape[2:]))))
-                for s in pixels.shape[2:]
-            ]
-        thumbnails = F.interpolate(pixels[:, :3].float(), self._size, mode="bilinear")
-        self.keep(thumbnails, labels[rows], answers[rows], confidences)
-        for name, worst in zip(self._columns, self._worst(), strict=True):
-            setattr(self, name, [worst])
+        super().update(confidences * (answers != labels), images)
 
-    def compute(self) -> None:
-        # Returned, the columns of a single mistake would be squeezed.
-        worst = self._worst()
-        self.found = [column[worst[-1] > 0].cpu() for column in worst]
-
-    def _worst(self) -> list[Tensor]:
-        columns = self.kept()
-        rows = columns[-1].topk(min(self.count, len(columns[-1]))).indices
-        return [column[rows] for column in columns]
+    def shrunk(self, images: Tensor) -> Tensor:
+        pixels = images if images.is_floating_point() else images / 255
+        scale = min(1, self.side / max(pixels.shape[2:]))
+        # That of the first batch, since a plain loader's may differ.
+        self._size = self._size or [max(1, round(side * scale)) for side in pixels.shape[2:]]
+        return F.interpolate(pixels[:, :3].float(), self._size, mode="bilinear")
 
 
 class NamedMetrics(Metric):
@@ -144,28 +125,36 @@ class NamedMetrics(Metric):
 
 
 class ClassScores(Metric):
-    """Top-1, top-5, the mean accuracy of the classes, and any further metrics by name."""
+    """Top-1, top-5, the mean accuracy of the classes, and the calibration error.
+
+    Args:
+        others: Further metrics by name.
+        temperature: That of the calibration error. Without it, one is fitted.
+    """
 
     full_state_update = False
 
-    def __init__(self, others: Mapping[str, Metric] | None = None) -> None:
+    def __init__(
+        self, others: Mapping[str, Metric] | None = None, temperature: float | None = None
+    ) -> None:
         super().__init__()
         self.top, self.confusions, self.worst = TopKAccuracy(), Confusions(), ConfidentMistakes()
-        self.others = NamedMetrics(others)
+        self.calibration, self.others = Calibration(temperature), NamedMetrics(others)
 
     def update(self, logits: Tensor, labels: Tensor, images: Tensor) -> None:
         """Add ``logits [B, classes]`` and ``labels [B]`` of ``images [B, C, H, W]``."""
         metric: Any
-        for metric in (self.top, self.confusions, self.others):
+        for metric in (self.top, self.confusions, self.calibration, self.others):
             metric.update(logits, labels)
         self.worst.update(logits, labels, images)
 
     def reset(self) -> None:
         super().reset()
         metric: Any
-        for metric in (self.top, self.confusions, self.worst, self.others):
+        for metric in (self.top, self.confusions, self.worst, self.calibration, self.others):
             metric.reset()
 
     def compute(self) -> dict[str, Tensor]:
         self.worst.compute()
-        return self.top.compute() | self.confusions.compute() | self.others.compute()
+        scores = self.top.compute() | self.confusions.compute() | self.calibration.compute()
+        return scores | self.others.compute()

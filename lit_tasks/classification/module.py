@@ -65,6 +65,7 @@ class ImageClassification(TaskModule):
 
     Attributes:
         thresholds: For each class of a multi-label model, the probability from which it is given.
+        temperature: What ``predict_step`` divides the logits by, if a validation has fitted that.
     """
 
     task = "classification"
@@ -119,6 +120,7 @@ class ImageClassification(TaskModule):
         self.metrics = metrics or {}
         self.layer_decay, self.flip_test = layer_decay, flip_test
         self._multilabel, self.thresholds = multilabel, [0.5] * num_classes
+        self.temperature: float | None = None
         self._statistics_are_open = normalize and mean is None and std is None
         if published := getattr(net, "pretrained_cfg", {}).get("input_size"):
             self.preprocessing = {"size": tuple(published[1:])}
@@ -136,11 +138,19 @@ class ImageClassification(TaskModule):
         saved = super().description
         if self.multilabel:
             saved["thresholds"] = self.thresholds
+        elif self.temperature:
+            saved["temperature"] = self.temperature
         return saved
 
     @property
     def label_layer(self) -> nn.Module:
         return fit_output_layer(self.net, self.num_classes, self.output_layer)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage == "fit":
+            # It belongs to the weights as they were. A run that resumes loads its own after this.
+            self.temperature = None
 
     def _share_with_data(self, purpose: Purpose) -> None:
         super()._share_with_data(purpose)
@@ -179,12 +189,18 @@ class ImageClassification(TaskModule):
             raise InputError(
                 f"model.metrics: {error}. Give classes that take the number of classes first."
             ) from error
-        if not self.multilabel:
-            return ClassScores(others)
-        return TagScores(None if self._chooses_thresholds(dataset) else self.thresholds, others)
+        if self.multilabel:
+            return TagScores(None if self._is_own_validation(dataset) else self.thresholds, others)
+        return ClassScores(others, None if self._calibrates(dataset) else self.temperature or 1.0)
 
-    def _chooses_thresholds(self, dataset: Any) -> bool:
-        """Whether this is the validation that they come from. Other data is scored with them."""
+    def _calibrates(self, dataset: Any) -> bool:
+        """Whether the temperature is fitted to this data, or was. A test set is only scored."""
+        if self.trainer.state.fn != "fit":
+            return self.temperature is not None and self._is_own_validation(dataset)
+        return (data := self._data()) is None or not data.validates_on_test
+
+    def _is_own_validation(self, dataset: Any) -> bool:
+        """Whether this is the data that training validated on."""
         if self.trainer.state.fn == "fit":
             return True
         record = self._split and self._split["val"]
@@ -210,31 +226,39 @@ class ImageClassification(TaskModule):
     def on_validation_epoch_end(self) -> None:
         super().on_validation_epoch_end()
         metric, trainer = self._scorings[0].metric, self.trainer
-        if (
-            isinstance(metric, TagScores)
-            and trainer.state.fn == "fit"
-            and not trainer.sanity_checking
-        ):
+        if trainer.state.fn != "fit" or trainer.sanity_checking:
+            return
+        if isinstance(metric, TagScores):
             self.thresholds = metric.thresholds
+        elif isinstance(metric, ClassScores) and self._calibrates(None):
+            self.temperature = metric.calibration.temperature
 
     def predict_step(
         self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0
     ) -> Tensor | None:
-        """Probabilities ``[B, num_classes]``. A multi-label model's are each class's own."""
+        """Calibrated probabilities ``[B, num_classes]``, or a multi-label model's of each class."""
         if batch is None:
             return None
         logits = self.logits(*unpack(batch, IMAGES, 4))
-        return logits.sigmoid() if self.multilabel else logits.softmax(1)
+        return (
+            logits.sigmoid() if self.multilabel else (logits / (self.temperature or 1)).softmax(1)
+        )
 
     def write_reports(self, folder: Path, split: str) -> None:
-        metric, names = cast(ClassScores | TagScores, self._scorings[0].metric), self.names or []
+        scoring, names = self._scorings[0], self.names or list(map(str, range(self.num_classes)))
+        metric = cast(ClassScores | TagScores, scoring.metric)
+        rows = metric.samples if isinstance(metric, TagScores) else metric.calibration.samples
+        rows = reports.named_samples(rows, names)
+        self._write_samples(folder, split, rows)
         if isinstance(metric, TagScores):
             reports.write_tag_table(folder / f"{split}_classes.csv", metric, names)
             return
         pictures = folder / "pictures"
         reports.write_class_table(folder / f"{split}_classes.csv", metric.confusions, names)
         reports.draw_confusions(pictures / f"{split}_confusion.png", metric.confusions, names)
-        reports.draw_mistakes(pictures / f"{split}_mistakes.png", metric.worst.found, names)
+        places = metric.worst.places.numpy()
+        worst = {head: rows[head][places] for head in rows} | {"file": scoring.files(places)}
+        reports.draw_mistakes(pictures / f"{split}_mistakes.png", metric.worst.found[0], worst)
 
     def make_optimizer(self, groups: list[dict[str, Any]], lr: float) -> Optimizer:
         if self.layer_decay < 1:
@@ -248,6 +272,7 @@ class ImageClassification(TaskModule):
         super().load_description(saved, purpose)
         if purpose != "fine_tune":
             self.thresholds = saved.get("thresholds", self.thresholds)
+            self.temperature = saved.get("temperature")
 
     def _preprocessing_of(self, pixels: Tensor) -> dict[str, Any]:
         return super()._preprocessing_of(pixels) | {"multilabel": self._multilabel}

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from lit_tasks.classification.calibration import FOLDS
 from lit_tasks.classification.metrics import NamedMetrics
+from lit_tasks.core.io.sample_table import Columns
 from lit_tasks.core.metrics import CollectingMetric
-
-FOLDS = 5
 
 
 class TagScores(CollectingMetric):
@@ -23,6 +23,7 @@ class TagScores(CollectingMetric):
     Attributes:
         thresholds: After ``compute``, those that were given, or else the best of all samples.
         by_class: After ``compute``, each class's samples, AP, precision, recall and F1.
+        samples: After ``compute``, a row for each sample, whose truth and answer are flags.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class TagScores(CollectingMetric):
         self.others = NamedMetrics(others)
         self._given, self.thresholds = thresholds, thresholds or []
         self.by_class = torch.zeros(0, 5)
+        self.samples: Columns = {}
 
     def update(self, logits: Tensor, targets: Tensor) -> None:
         """Add ``logits [B, classes]`` and flags ``targets [B, classes]``."""
@@ -51,6 +53,13 @@ class TagScores(CollectingMetric):
             given, folds = torch.zeros_like(targets), torch.arange(len(targets)) % FOLDS
             for own in (folds == fold for fold in range(FOLDS)):
                 given[own] = logits[own].sigmoid() >= best_thresholds(logits[~own], targets[~own])
+        self.samples = {
+            "truth": targets.numpy(),
+            "answer": given.numpy(),
+            "confidence": logits.where(given, -logits).amin(1).sigmoid().numpy(),
+            "error": logits.where(~targets, -logits).amax(1).sigmoid().numpy(),
+            "correct": (given == targets).all(1).numpy(),
+        }
         hits, samples, answers = (flags.sum(0) for flags in (given & targets, targets, given))
         ap, f1 = average_precision(logits, targets), 2 * hits / (samples + answers)
         self.by_class = torch.stack([samples, ap, hits / answers, hits / samples, f1], 1)

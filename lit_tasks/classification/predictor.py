@@ -6,13 +6,15 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_tasks.classification.module import ImageClassification
 from lit_tasks.classification.preprocessing import Preprocessing, preprocess
+from lit_tasks.core.errors import InputError
 from lit_tasks.core.frames import Frame
 from lit_tasks.core.io.drawing import colour_of, draw_caption
 from lit_tasks.core.io.images import channels_first
+from lit_tasks.core.nn.output_layer import REMEDY
 from lit_tasks.core.predictor import Predictor
 
 
@@ -30,11 +32,22 @@ class Tags(NamedTuple):
     probabilities: dict[str, float]
 
 
+class Embedded(NamedTuple):
+    """``Classes`` or ``Tags``, with the ``embedding [D]`` that the net's last layer was given."""
+
+    names: list[str]
+    probabilities: Any
+    embedding: np.ndarray
+
+
 class ClassPredictor(Predictor[ImageClassification]):
     """Writes ``predictions.csv``: a path, then a name and a probability for each of ``top_k``."""
 
-    def __init__(self, module: ImageClassification, top_k: int = 5) -> None:
+    def __init__(
+        self, module: ImageClassification, top_k: int = 5, embeddings: bool = False
+    ) -> None:
         super().__init__(module)
+        self.embeds = embeddings
         self.top_k = min(top_k, module.num_classes)
         self.names = module.names or list(map(str, range(module.num_classes)))
         self.columns = self.ranked_columns(self.top_k, "class", "probability")
@@ -43,18 +56,37 @@ class ClassPredictor(Predictor[ImageClassification]):
         settings = cast(Preprocessing, self.module.preprocessing)
         return [channels_first(preprocess(frame.image, settings))]
 
-    def answer(self, subjects: Sequence[Tensor]) -> list[Classes]:
-        chances, classes = self.outputs(subjects).topk(self.top_k)
+    def answer(self, subjects: Sequence[Tensor]) -> list[Any]:
+        if not self.embeds:
+            return self.decode(self.outputs(subjects))
+        layer, inputs = self.module.label_layer, []
+        # A distilled net has two last layers.
+        layer = layer[0] if isinstance(layer, nn.ModuleList) else layer
+        with layer.register_forward_pre_hook(lambda _, given: inputs.append(given[0].float())):
+            answers = self.decode(self.outputs(subjects))
+        if not inputs:
+            raise InputError(
+                f"The net never calls its last layer, so it has no embedding. {REMEDY}"
+            )
+        # The mean over the flip test's views, and over a map's places, as for the logits.
+        features = torch.stack(inputs, 1).movedim(2 if isinstance(layer, nn.Conv2d) else -1, 1)
+        embeddings = features.flatten(2).mean(2).cpu().numpy()
+        return [
+            Embedded(a.names, a.probabilities, e) for a, e in zip(answers, embeddings, strict=True)
+        ]
+
+    def decode(self, probabilities: Tensor) -> list[Any]:
+        chances, classes = probabilities.topk(self.top_k)
         return [
             Classes([self.names[label] for label in labels], values)
             for labels, values in zip(classes.tolist(), chances.tolist(), strict=True)
         ]
 
     def cells(self, answer: Classes) -> list[Any]:
-        return [cell for name, p in zip(*answer, strict=True) for cell in (name, round(p, 6))]
+        return [cell for name, p in zip(*answer[:2], strict=True) for cell in (name, round(p, 6))]
 
     def draw(self, picture: np.ndarray, scale: float, frame: Frame) -> None:
-        for names, chances in frame.answers:
+        for names, chances, *_ in frame.answers:
             colour = colour_of(self.names.index(names[0]))
             draw_caption(picture, f"{names[0]} {chances[0]:.0%}", colour=colour)
 
@@ -62,12 +94,12 @@ class ClassPredictor(Predictor[ImageClassification]):
 class TagPredictor(ClassPredictor):
     """For a multi-label model: the classes that reach their thresholds, and every probability."""
 
-    def __init__(self, module: ImageClassification) -> None:
-        super().__init__(module)
+    def __init__(self, module: ImageClassification, embeddings: bool = False) -> None:
+        super().__init__(module, embeddings=embeddings)
         self.columns = ["classes", *(f"probability_{name}" for name in self.names)]
 
-    def answer(self, subjects: Sequence[Tensor]) -> list[Any]:
-        probabilities = self.outputs(subjects).cpu()
+    def decode(self, probabilities: Tensor) -> list[Any]:
+        probabilities = probabilities.cpu()
         given = probabilities >= torch.tensor(self.module.thresholds)
         return [
             Tags(list(compress(self.names, flags)), dict(zip(self.names, values, strict=True)))

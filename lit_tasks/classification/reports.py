@@ -1,7 +1,8 @@
-"""Each class's accuracy as a table, and the confusions and the worst mistakes as pictures."""
+"""Classes and samples as tables, and the confusions and the worst mistakes as pictures."""
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ from torch import Tensor
 from lit_tasks.classification.metrics import Confusions
 from lit_tasks.classification.multilabel import TagScores
 from lit_tasks.core.io.charts import chart, draw_matrix
-from lit_tasks.core.io.pictures import displayable, write_grid
+from lit_tasks.core.io.pictures import displayable, file_caption, write_grid
+from lit_tasks.core.io.sample_table import Columns
 from lit_tasks.core.io.tables import write_csv
 
 MAX_CLASSES_DRAWN, MAX_NAME_LENGTH = 20, 20
@@ -34,6 +36,18 @@ def write_tag_table(path: Path, scores: TagScores, names: Sequence[str]) -> None
         for name, (samples, *values), threshold in columns
     )
     write_csv(path, [("class", "samples", "ap", "precision", "recall", "f1", "threshold"), *rows])
+
+
+def named_samples(samples: Columns, names: Sequence[str]) -> Columns:
+    """A metric's rows with their places, and with names for their labels or flags."""
+
+    def named(labels: np.ndarray) -> np.ndarray:
+        if labels.ndim == 1:
+            return np.array(names, object)[labels]
+        return np.array(["|".join(compress(names, flags.tolist())) for flags in labels], object)
+
+    places = {"file": np.arange(len(samples["truth"]))}
+    return places | samples | {head: named(samples[head]) for head in ("truth", "answer")}
 
 
 def confusion_matrix(counts: np.ndarray, classes: int) -> tuple[np.ndarray, list[int]]:
@@ -66,11 +80,12 @@ def draw_confusions(path: Path, confusions: Confusions, names: Sequence[str]) ->
         axes.set(title=f"% of each class{which}", xlabel="predicted", ylabel="true")
 
 
-def draw_mistakes(path: Path, mistakes: Sequence[Tensor], names: Sequence[str]) -> None:
-    images, *columns = mistakes
+def draw_mistakes(path: Path, images: Tensor, rows: Columns) -> None:
+    """Each image above its row, in which the file has its name."""
+    columns = (rows[head] for head in ("file", "truth", "answer", "confidence"))
     captions = [
-        f"is {names[true]}\n{confidence:.0%} {names[answer]}"
-        for true, answer, confidence in zip(*(c.tolist() for c in columns), strict=True)
+        f"is {truth}\n{confidence:.0%} {answer}\n{file_caption(file)}"
+        for file, truth, answer, confidence in zip(*columns, strict=True)
     ]
     path.unlink(missing_ok=True)
     if captions:

@@ -37,3 +37,48 @@ class CollectingMetric(Metric):
 
     def kept(self) -> list[Tensor]:
         return [dim_zero_cat(getattr(self, name)) for name in self._columns]
+
+
+class WorstSamples(CollectingMetric):
+    """Keeps some columns, such as pixels, of only the ``count`` samples with the highest errors.
+
+    Attributes:
+        found: After ``compute``, those columns, the worst first. Errors of 0 are left out.
+        places: And where those samples stand among all, in rank order.
+    """
+
+    all_errors: list[Tensor]
+
+    def __init__(self, count: int, *columns: str) -> None:
+        super().__init__("errors", *columns)
+        self.add_state("all_errors", default=[], dist_reduce_fx="cat")
+        self.count = count
+        self.found: list[Tensor] = []
+        self.places = torch.zeros(0, dtype=torch.long)
+
+    def update(self, errors: Tensor, *columns: Tensor) -> None:
+        """Add ``errors [B]``, and a batch of each column."""
+        self.all_errors.append(errors.detach().float())
+        rows = self._highest(errors)
+        self.keep(errors[rows], *(self.shrunk(column[rows]) for column in columns))
+        for name, worst in zip(self._columns, self._worst(), strict=True):
+            setattr(self, name, [worst])
+
+    def shrunk(self, column: Tensor) -> Tensor:
+        """What is kept of a column's rows."""
+        return column
+
+    def compute(self) -> None:
+        # Returned, the columns of a single sample would be squeezed.
+        errors, *columns = self._worst()
+        places = self._highest(dim_zero_cat(self.all_errors))
+        self.places, *self.found = (column[errors != 0].cpu() for column in (places, *columns))
+
+    def _worst(self) -> list[Tensor]:
+        columns = self.kept()
+        rows = self._highest(columns[0])
+        return [column[rows] for column in columns]
+
+    def _highest(self, errors: Tensor) -> Tensor:
+        # Stable, so that a tie falls the same way among all samples as among the kept ones.
+        return errors.argsort(descending=True, stable=True)[: self.count]

@@ -23,9 +23,10 @@ from lit_tasks.core.checkpoint.loop_state import fix_loop_progress
 from lit_tasks.core.checkpoint.rebuild import Rebuildable, class_path, describe, rebuild_module
 from lit_tasks.core.checkpoint.weights import load_weights, mismatched_keys, with_prefix
 from lit_tasks.core.data.provenance import Provenance, Purpose, SplitRecord, warn_of_changes
-from lit_tasks.core.data.scoring import Scoring, Totals, datasets_of, named_scores
+from lit_tasks.core.data.scoring import Scoring, Totals, dataset_of, named_loaders, named_scores
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError, some_of
+from lit_tasks.core.io.sample_table import Columns, write_sample_table
 from lit_tasks.core.nn.feature_cache import FeatureCache
 from lit_tasks.core.nn.layers import guard_narrow_maps, in_fastest_layout
 from lit_tasks.core.nn.normalize import Normalize, Unnormalized
@@ -117,6 +118,12 @@ class TaskModule(Rebuildable, LightningModule):
 
     def write_reports(self, folder: Path, split: str) -> None:
         """Save pictures and results of the scoring pass that has just ended, in a run's folder."""
+
+    def _write_samples(self, folder: Path, split: str, columns: Columns) -> None:
+        """Save a metric's rows, with names for the places in its columns of files."""
+        name = self._scorings[0].files
+        files = {head: name(columns[head]) for head in columns if head.endswith("file")}
+        write_sample_table(folder / f"{split}_samples.csv", columns | files)
 
     def make_optimizer(self, groups: list[dict[str, Any]], lr: float) -> Optimizer:
         return self._optimization.optimizer(groups, lr)
@@ -218,12 +225,13 @@ class TaskModule(Rebuildable, LightningModule):
         self._scorings = []
 
     def _start_scoring(self, loaders: Any) -> None:
-        self._scorings = [
-            Scoring(name, self.make_metric(dataset).to(self.device), Totals().to(self.device))
-            for name, dataset in datasets_of(loaders)
-        ]
+        self._scorings = []
+        for name, loader in named_loaders(loaders):
+            metric = self.make_metric(dataset_of(loader)).to(self.device)
+            self._scorings.append(Scoring(name, loader, metric, Totals().to(self.device)))
 
     def _log_scores(self, split: str) -> dict[str, Tensor]:
+        self._scorings[0].gather_numbers()
         scores = named_scores(self._scorings, split)
         for name, value in scores.items():
             self.log(name, value, prog_bar=name == f"{split}/{self.headline}")

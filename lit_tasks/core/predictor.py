@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
@@ -81,7 +81,7 @@ class Predictor(Generic[Module]):
 
     batch_size = 64
     columns: Sequence[str] = ()
-    embeds: ClassVar[bool] = False
+    embeds = False
     draws_photos = False
 
     def __init__(self, module: Module) -> None:

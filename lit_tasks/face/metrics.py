@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lit_tasks.core.io.charts import chart
+from lit_tasks.core.io.sample_table import Columns, joined
 from lit_tasks.core.open_set import OpenSetMetric, summarize
 from lit_tasks.face.pairs import draw_pairs
 from lit_tasks.face.protocols import CURVE_FARS, Pairs, PairScores
@@ -35,6 +36,9 @@ class PairVerification(OpenSetMetric):
             Without pairs, the ids are identities, and pairs are drawn.
         scale: If given, ``loss`` is the cross-entropy of picking each pair of one person from
             among all pairs of two people, by cosines times this.
+
+    Attributes:
+        samples: After ``compute``, a row for each pair of images.
     """
 
     def __init__(
@@ -45,6 +49,7 @@ class PairVerification(OpenSetMetric):
             pairs = {ONLY_SET: Pairs(pairs, int(pairs[:, :2].max()) + 1)}
         self.sets, self.scale = pairs, scale
         self.results: dict[str, PairScores] = {}
+        self.samples: Columns = {}
 
     def update(self, embeddings: Tensor, ids: Tensor, norms: Tensor | None = None) -> None:
         """Add ``embeddings [B, D]`` and ``ids [B]``, and their ``norms [B]`` before any fusing."""
@@ -56,7 +61,7 @@ class PairVerification(OpenSetMetric):
         if sets is None:
             sets = {ONLY_SET: Pairs(draw_pairs(ids.numpy()), len(ids), people=ids.numpy())}
             ids = torch.arange(len(ids))
-        self.results, start = {}, 0
+        self.results, tables, start = {}, [], 0
         # Under limit_val_batches only some images were embedded. The rest get a negative norm.
         row_of = torch.full((int(ids.max()) + 1 + sum(s.num_images for s in sets.values()),), -1)
         row_of[ids] = torch.arange(len(ids))
@@ -67,7 +72,11 @@ class PairVerification(OpenSetMetric):
             own = embeddings[start : start + len(rows)] if in_order else embeddings[rows]
             if result := pairs.evaluate(own, norms[rows].where(rows >= 0, -1), self.scale):
                 self.results[name] = result
+                if table := result.samples:
+                    places = {head: rows.numpy()[table[head]] for head in ("file", "other_file")}
+                    tables.append(table | places | {"set": np.full(len(table["file"]), name)})
             start += pairs.num_images
+        self.samples = joined(tables)
         strangers = [result.impostor_scores for result in self.results.values()]
         self.impostors = summarize(torch.cat(strangers)) if strangers else None
         scores = self._named_scores(several=len(sets) > 1)

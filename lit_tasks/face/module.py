@@ -137,9 +137,9 @@ class FaceRecognition(TaskModule):
         return fused.sum(0), embeddings.norm(dim=2).mean(0)
 
     def write_reports(self, folder: Path, split: str) -> None:
-        cast(PairVerification, self._scorings[0].metric).draw(
-            folder / "pictures" / f"{split}_roc.png"
-        )
+        metric = cast(PairVerification, self._scorings[0].metric)
+        self._write_samples(folder, split, metric.samples)
+        metric.draw(folder / "pictures" / f"{split}_roc.png")
 
     def make_optimizer(self, groups: list[dict[str, Any]], lr: float) -> Optimizer:
         optimizer = super().make_optimizer(groups, lr)

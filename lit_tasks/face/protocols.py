@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lit_tasks.core.gallery import SAMPLES_COMPARED
+from lit_tasks.core.io.sample_table import Columns
 from lit_tasks.core.open_set import impostor_scores, subsample_per_identity
 
 FOLDS = 10
@@ -19,11 +20,15 @@ CURVE_FARS = np.logspace(-7, 0, 281)
 
 
 class PairScores(NamedTuple):
-    """Scores by name, the true accept rate at each of ``CURVE_FARS``, and strangers' cosines."""
+    """Scores by name, the true accept rate at each of ``CURVE_FARS``, and strangers' cosines.
+
+    ``samples`` has a row for each pair of images, whose files are their numbers in the set.
+    """
 
     scores: dict[str, float]
     curve: np.ndarray
     impostor_scores: Tensor
+    samples: Columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +75,10 @@ class Pairs:
             some = embedded[subsample_per_identity(self.people[embedded], SAMPLES_COMPARED)]
             unit = F.normalize(embeddings[some])
             strangers = impostor_scores(unit @ unit.T, torch.from_numpy(self.people[some]))
-        return PairScores(scores, _curve(*_roc_corners(cosines, same), same), strangers.float())
+        curve = _curve(*_roc_corners(cosines, same), same)
+        return PairScores(
+            scores, curve, strangers.float(), _table(rows, cosines, folds, thresholds)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +112,26 @@ class TemplatePairs(Pairs):
             if (~same).sum() >= 10**power
         }
         scores["embedding_norm"] = norms.double().mean().item()
-        return PairScores(scores, _curve(far, tar, same), torch.zeros(0))
+        return PairScores(scores, _curve(far, tar, same), torch.zeros(0), {})
+
+
+def _table(
+    rows: np.ndarray, cosines: np.ndarray, folds: list[np.ndarray], thresholds: np.ndarray
+) -> Columns:
+    """Each pair as it was judged, at its fold's threshold."""
+    same, margins = rows[:, 2] > 0, np.empty(len(rows))
+    for fold, threshold in zip(folds, thresholds, strict=True):
+        margins[fold] = (threshold - (2 - 2 * cosines[fold])) / 2
+    return {
+        "file": rows[:, 0],
+        "other_file": rows[:, 1],
+        "truth": np.where(same, "same", "different"),
+        "answer": np.where(margins > 0, "same", "different"),
+        "confidence": np.abs(margins),
+        "error": np.where(same, -margins, margins),
+        "correct": (margins > 0) == same,
+        "cosine": cosines,
+    }
 
 
 def _folds(same: np.ndarray) -> list[np.ndarray]:

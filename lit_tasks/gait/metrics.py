@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.io.sample_table import Columns, joined
 from lit_tasks.core.open_set import (
     OpenSetMetric,
     impostor_scores,
@@ -16,7 +17,7 @@ from lit_tasks.core.open_set import (
 )
 from lit_tasks.gait.evaluation.distances import Distance, distance_rows, similarities
 from lit_tasks.gait.evaluation.protocols import ProbeGallerySplit, Protocol
-from lit_tasks.gait.evaluation.ranking import NO_MATE, first_mate_ranks, precisions
+from lit_tasks.gait.evaluation.ranking import NO_MATE, first_mate_ranks, nearest_matches, precisions
 from lit_tasks.gait.evaluation.reranking import Reranking
 from lit_tasks.gait.losses import batch_all_triplet
 
@@ -49,6 +50,7 @@ class GaitRetrieval(OpenSetMetric):
     Attributes:
         matrices: After ``compute``, rank-1 ``[probe view, gallery view]`` by condition.
         submission: And for a submission, each probe's row and its nearest gallery rows.
+        samples: And a row for each probe of each condition.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class GaitRetrieval(OpenSetMetric):
         self.protocol = split.protocol if split else Protocol({}, gallery="one")
         self.matrices: dict[str, np.ndarray] = {}
         self.submission: list[list[int]] = []
+        self.samples: Columns = {}
 
     def update(self, embeddings: Tensor, labels: Tensor, rows: Tensor | None = None) -> None:
         """Add ``embeddings [B, parts, D]``, subjects ``[B]``, and ``rows [B]`` in the split."""
@@ -79,6 +82,7 @@ class GaitRetrieval(OpenSetMetric):
             views = self.split.views[seen]
             roles = {name: (p[seen], g[seen]) for name, (p, g) in self.split.roles.items()}
         self.matrices, self.submission, by_condition = {}, [], {}
+        tables: list[Columns] = []
         for name, masks in roles.items():
             probes, gallery = map(np.flatnonzero, masks)
             # Under limit_val_batches, a condition may be without either.
@@ -86,6 +90,7 @@ class GaitRetrieval(OpenSetMetric):
                 continue
             gallery = gallery[views[gallery].argsort(kind="stable")]
             chunks = self._chunks(embeddings, labels, views, probes, gallery)
+            chunks = self._tabled(chunks, tables, name, labels, views, probes, gallery)
             if self.protocol.gallery == "submission":
                 count = min(len(gallery), max(self.protocol.ranks))
                 nearest = (
@@ -98,6 +103,10 @@ class GaitRetrieval(OpenSetMetric):
                 by_condition[name] = self._one_gallery(chunks, views[probes])
             else:
                 by_condition[name] = self._per_view(name, chunks, views[probes], views[gallery])
+        subjects = self.split.keys[seen, 0] if self.split else labels.cpu().numpy()
+        self.samples = joined(tables)
+        for head in ("truth", "answer") if tables else ():
+            self.samples[head] = subjects[self.samples[head]]
         scores = self._named(by_condition, several=len(roles) > 1)
         some = subsample_per_identity(labels.cpu().numpy(), COMPARED_SEQUENCES)
         alike = similarities(embeddings[some], embeddings[some], self.distance)
@@ -127,6 +136,33 @@ class GaitRetrieval(OpenSetMetric):
                 left_out |= mates & (view_of[some] == view_of[gallery])
             # An embedding that overflowed is far from all others, and so a miss.
             yield distances.nan_to_num_(FAR, FAR).masked_fill_(left_out, torch.inf), mates
+
+    def _tabled(
+        self,
+        chunks: Chunks,
+        tables: list[Columns],
+        condition: str,
+        labels: Tensor,
+        views: np.ndarray,
+        probes: np.ndarray,
+        gallery: np.ndarray,
+    ) -> Chunks:
+        """The same chunks, whose probes are added to ``tables`` as they pass."""
+        subjects = labels[gallery]
+        for distances, mates in chunks:
+            some, probes, counted = probes[: len(distances)], probes[len(distances) :], distances
+            if self.protocol.gallery == "per_view":
+                # As in the scores, a probe's own view counts only if there is no other.
+                own = torch.from_numpy(views[some, None] == views[gallery]).to(labels.device)
+                counted = distances.masked_fill(own & ~own.all(1, keepdim=True), torch.inf)
+            found = {
+                k: x.cpu().numpy() for k, x in nearest_matches(counted, mates, subjects).items()
+            }
+            nearest = gallery[found["nearest_file"]]
+            first = {"file": some, "truth": some, "answer": nearest}
+            last = {"nearest_file": nearest, "condition": np.full(len(some), condition)}
+            tables.append(first | found | last)
+            yield distances, mates
 
     def _hits(self, ranks: np.ndarray) -> dict[str, np.ndarray]:
         """For each k, 1 for a hit, 0 for a miss, and NaN for what does not count."""

@@ -153,6 +153,7 @@ class GaitRecognition(TaskModule):
 
     def write_reports(self, folder: Path, split: str) -> None:
         metric = cast(GaitRetrieval, self._scorings[0].metric)
+        self._write_samples(folder, split, metric.samples)
         if metric.split and metric.matrices:
             matrices = metric.matrices, metric.split.view_names
             write_view_table(folder / f"{split}_views.csv", *matrices)

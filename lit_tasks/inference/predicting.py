@@ -59,6 +59,7 @@ def predict(
     stranger_rate: float | None = None,
     cropped: bool | None = None,
     stride: int = 1,
+    embeddings: bool | None = None,
 ) -> Predicted:
     """Run trained weights on a file or a folder.
 
@@ -86,6 +87,7 @@ def predict(
         stranger_rate: Face and gait: the share of strangers that may be named; 0.01 by default.
         cropped: Pose: true if each image is cut to its subject already.
         stride: Take every n-th frame of a video.
+        embeddings: Classification: true to write the last layer's inputs to embeddings.npy.
     """
     options = {name: value for name, value in locals().items() if name not in SHARED_ARGUMENTS}
     check_counts(batch_size=batch_size, devices=devices, stride=stride)

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.metrics import CollectingMetric
+from lit_tasks.core.metrics import CollectingMetric, WorstSamples
 from lit_tasks.pose.annotations import AREA_PER_BOX, Boxes, Poses, hulls
 from lit_tasks.pose.codecs.peaks import peaks_of
 from lit_tasks.pose.nms import Suppression, suppress
 from lit_tasks.pose.protocol import Protocol, Record, coco_records, coco_scores, point_scores
+from lit_tasks.pose.reports import Matches, nearest_labels
 
 CONFIDENT_PEAK = 0.2
 
@@ -45,9 +46,11 @@ class KeypointScores(CollectingMetric):
             its box is the hull of its labels.
         nms: How the poses of a detector's boxes are thinned out.
         nms_threshold: The similarity at which that happens.
+        worst: What keeps the ``shown`` columns of the poses with the highest mean errors.
 
     Attributes:
         results: After ``compute``, the poses in COCO's results format.
+        matches: And beside their labels. A detector's box has the nearest ones in its image.
     """
 
     def __init__(
@@ -56,11 +59,14 @@ class KeypointScores(CollectingMetric):
         protocol: Protocol | None = None,
         nms: Suppression = "hard",
         nms_threshold: float = 0.9,
+        worst: WorstSamples | None = None,
     ) -> None:
         super().__init__("points", "peaks", "keypoints", "visible", "rows")
         self.sigmas, self.protocol = sigmas, protocol
         self.nms, self.nms_threshold = nms, nms_threshold
         self.results: list[Record] = []
+        self.worst = worst
+        self.matches: Matches | None = None
 
     def update(
         self,
@@ -69,6 +75,7 @@ class KeypointScores(CollectingMetric):
         keypoints: Tensor,
         visible: Tensor,
         rows: Tensor | None = None,
+        shown: Sequence[Tensor] = (),
     ) -> None:
         """Add a batch of poses, in source pixels.
 
@@ -78,37 +85,57 @@ class KeypointScores(CollectingMetric):
             keypoints: The labels, ``[B, K, 2]``, for when there is no protocol.
             visible: Which are labelled, ``[B, K]``.
             rows: ``[B]`` indices into the protocol's boxes, if there is one.
+            shown: What a picture needs of each pose.
         """
         if rows is None and self.protocol:
             raise InputError("A protocol's poses need their rows in it. Keep a batch's last item.")
         rows = points.new_zeros(len(points), dtype=torch.long) if rows is None else rows
         self.keep(points, peaks, keypoints.float(), visible > 0, rows)
+        if self.worst is not None:
+            errors = (points - keypoints).norm(dim=2).where(visible > 0, 0)
+            self.worst.update(errors.sum(1) / (visible > 0).sum(1).clamp(min=1), *shown)
+
+    def reset(self) -> None:
+        super().reset()
+        if self.worst is not None:
+            self.worst.reset()
 
     def compute(self) -> dict[str, Tensor]:
         points, peaks, keypoints, visible, rows = (column.cpu().numpy() for column in self.kept())
-        protocol = self.protocol
+        protocol, places = self.protocol, np.arange(len(rows))
+        if self.worst is not None:
+            self.worst.compute()
         if protocol is None:
             labelled = visible.any(1)
             if not labelled.any():
                 return {}
             protocol = _protocol_of(keypoints[labelled], visible[labelled])
             points, peaks, rows = points[labelled], peaks[labelled], np.arange(labelled.sum())
-        scores = self._evaluate(protocol, points, peaks, rows)
+            places = places[labelled]
+        scores = self._evaluate(protocol, points, peaks, rows, places)
         return {name: torch.tensor(value, dtype=torch.float32) for name, value in scores.items()}
 
     def _evaluate(
-        self, protocol: Protocol, points: np.ndarray, peaks: np.ndarray, rows: np.ndarray
+        self,
+        protocol: Protocol,
+        points: np.ndarray,
+        peaks: np.ndarray,
+        rows: np.ndarray,
+        places: np.ndarray,
     ) -> dict[str, float]:
         boxes, truth = protocol.boxes[rows], protocol.truth
         confidence = pose_confidence(boxes.scores, peaks)
         if protocol.detections is None:
             truth, kept = truth[rows], np.arange(len(rows))
             scores = point_scores(points, truth, protocol.names)
+            labels = truth.keypoints, truth.visible
         else:
             scores, kept = {}, self._distinct(boxes, points, confidence, protocol.crop_areas[rows])
             if len(rows) < len(protocol.detections):
                 # Under limit_val_batches, the other images do not count as missed.
                 truth = truth[np.isin(truth.boxes.images, boxes.images)]
+            labels = nearest_labels(points[kept], boxes.images[kept], truth)
+        self.matches = Matches(places[kept], confidence[kept], points[kept], *labels)
         results = coco_records(boxes[kept], points[kept], peaks[kept], score=confidence[kept])
         if len(truth.boxes):
             scores = coco_scores(truth, results, self.sigmas) | scores

@@ -14,6 +14,8 @@ from lit_tasks.core.data.provenance import Purpose
 from lit_tasks.core.data.samples import unpack
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.files import atomic_write
+from lit_tasks.core.io.pictures import file_caption
+from lit_tasks.core.metrics import WorstSamples
 from lit_tasks.core.module import Losses, TaskModule
 from lit_tasks.core.nn.normalize import normalization_for
 from lit_tasks.core.nn.output_layer import check_outputs, fit_output_layer
@@ -31,6 +33,7 @@ from lit_tasks.pose.views import ZOOMS, ScoredFrames, Views, to_source_pixels, z
 
 CROPS = "crops [B, 3, H, W]"
 LABELLED_CROPS = f"{CROPS}, keypoints [B, K, 2], visible [B, K]"
+PICTURED = "crops", "keypoints", "visible", "points"
 
 
 class PoseEstimation(TaskModule):
@@ -152,7 +155,10 @@ class PoseEstimation(TaskModule):
         self._shown = None
         sigmas = oks_sigmas(self.sigmas, self.num_keypoints, self.names)
         protocol = dataset.protocol if isinstance(dataset, HasProtocol) else None
-        return KeypointScores(sigmas, protocol, self.nms, self.nms_threshold)
+        worst = None
+        if protocol and protocol.detections is None:
+            worst = WorstSamples(SHOWN_POSES, *PICTURED)
+        return KeypointScores(sigmas, protocol, self.nms, self.nms_threshold, worst)
 
     def score(self, batch: Sequence[Tensor], metric: KeypointScores) -> Tensor | None:
         unpack(batch, LABELLED_CROPS, 4, 3, 2)
@@ -168,6 +174,7 @@ class PoseEstimation(TaskModule):
             to_source_pixels(keypoints, batch),
             visible,
             rows,
+            (crops, keypoints, visible, points),
         )
         if metric.protocol and metric.protocol.detections is not None:
             return None
@@ -194,12 +201,25 @@ class PoseEstimation(TaskModule):
         return self._locate(closer, zooms - 1)
 
     def write_reports(self, folder: Path, split: str) -> None:
+        metric = cast(KeypointScores, self._scorings[0].metric)
+        names = self.names or list(map(str, range(self.num_keypoints)))
         with atomic_write(folder / f"{split}_results.json") as file:
-            file.write(json.dumps(cast(KeypointScores, self._scorings[0].metric).results).encode())
-        if self._shown is not None:
-            pictures, edges = folder / "pictures", self.preprocessing.get("edges", ())
-            self._shown.write_poses(pictures / f"{split}_poses.png", edges)
-            self._shown.write_heatmaps(pictures / f"{split}_heatmaps.png", self.names or [])
+            file.write(json.dumps(metric.results).encode())
+        if metric.matches is None or self._shown is None:
+            return
+        rows, poses, captions = metric.matches.samples(names), self._shown, []
+        self._write_samples(folder, split, rows)
+        metric.matches.write_keypoint_table(folder / f"{split}_keypoints.csv", names)
+        if metric.worst is not None and len(places := metric.worst.places.numpy()):
+            poses = poses._replace(**dict(zip(PICTURED, metric.worst.found, strict=True)))
+            captions = [
+                f"{rows['error'][n]:.1f} px; {rows['worst_keypoint'][n]} "
+                f"{rows['worst_error'][n]:.1f}\n{file_caption(file)}"
+                for n, file in zip(places, self._scorings[0].files(places), strict=True)
+            ]
+        pictures, edges = folder / "pictures", self.preprocessing.get("edges", ())
+        poses.write_poses(pictures / f"{split}_poses.png", edges, captions)
+        self._shown.write_heatmaps(pictures / f"{split}_heatmaps.png", names)
 
     def load_description(self, saved: Description, purpose: Purpose) -> None:
         super().load_description(saved, purpose)

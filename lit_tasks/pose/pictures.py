@@ -46,7 +46,7 @@ class Scored(NamedTuple):
     heatmaps: Tensor
     points: Tensor
 
-    def write_poses(self, path: Path, edges: Edges) -> None:
+    def write_poses(self, path: Path, edges: Edges, captions: Sequence[str] = ()) -> None:
         """The labels in green, under the predictions."""
         pictures, scale = _pictures(self.crops, POSE_HEIGHT)
         keypoints, points = (
@@ -57,7 +57,7 @@ class Scored(NamedTuple):
         ):
             draw_skeleton(picture, truth, shown, edges, GREEN)
             draw_skeleton(picture, found, np.ones_like(shown), edges)
-        write_grid(path, pictures, columns=8)
+        write_grid(path, pictures, columns=8, captions=captions)
 
     def write_heatmaps(self, path: Path, names: Sequence[str]) -> None:
         """A row of each keypoint's map for each of the first crops."""

@@ -222,6 +222,7 @@ def test_class_scores_equal_scikit_learns():
     assert shares == pytest.approx(metrics.confusion_matrix(labels, answers, normalize="true"))
     worst = sorted((answers != labels).nonzero()[:, 0].tolist(), key=lambda n: -confidences[n])
     assert (metric.worst.found[0][:, 0, 0, 0] * 255).round().tolist() == worst[:24]
+    assert metric.worst.places.tolist() == worst[:24]
 
 
 @pytest.mark.parametrize("wrong", [0, 1, 2])
@@ -229,7 +230,8 @@ def test_any_number_of_mistakes_is_drawn(wrong, tmp_path):
     metric, labels = ClassScores(), (torch.arange(5) < wrong).long()
     metric.update(torch.tensor([[1.0, 0]] * 5), labels, torch.rand(5, 1, 4, 4))
     metric.compute()
-    draw_mistakes(tmp_path / "a.png", metric.worst.found, ["a", "b"])
+    rows = {head: column[:wrong] for head, column in metric.calibration.samples.items()}
+    draw_mistakes(tmp_path / "a.png", metric.worst.found[0], rows | {"file": ["a.jpg"] * wrong})
     assert (tmp_path / "a.png").exists() == bool(wrong)
 
 

@@ -43,6 +43,7 @@ class Description(TypedDict):
     split: Any
     impostors: Any
     thresholds: NotRequired[list[float]]
+    temperature: NotRequired[float]
 
 
 @dataclass(frozen=True)

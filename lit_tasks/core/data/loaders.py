@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 # The share is of at least this many samples, so that one early fault is no large share.
 MIN_SAMPLES_JUDGED = 10_000
 MAX_REPLACEMENTS = 20
+Faults = dict[int, str]
+"""Why samples cannot be read, by their numbers."""
 
 
 @dataclass(frozen=True)
@@ -41,45 +43,50 @@ class Batches(Dataset[Any]):
 class TrainingBatches(Batches):
     """Gives ``(batch, faults)``, where another sample stands in for each unreadable one."""
 
-    def __getitems__(self, keys: Sequence[Draw]) -> tuple[Any, list[str]]:
-        faults: list[str] = []
+    def __getitems__(self, keys: Sequence[Draw]) -> tuple[Any, Faults]:
+        faults: Faults = {}
         try:
             return self.samples.batch(keys), faults
         except InputError:
             return self.samples.batch([self._readable(key, faults) for key in keys]), faults
 
-    def _readable(self, draw: Draw, faults: list[str]) -> Draw:
+    def _readable(self, draw: Draw, faults: Faults) -> Draw:
         others = np.random.default_rng(draw.seed).integers(len(self), size=MAX_REPLACEMENTS)
         for sample in (draw.sample, *others.tolist()):
             if not (fault := self.samples.fault_of(Draw(sample, draw.seed))):
                 return Draw(sample, draw.seed)
-            faults.append(fault)
-        raise InputError(faults[-1])
+            faults[sample] = fault
+        raise InputError(faults[sample])
 
 
 class ScoringBatches(Batches):
     """Gives ``(batch, faults)``, where the unreadable samples are left out; None if all are."""
 
-    def __getitems__(self, keys: Sequence[int]) -> tuple[Any, list[str]]:
+    def __getitems__(self, keys: Sequence[int]) -> tuple[Any, Faults]:
         try:
-            return super().__getitems__(keys), []
+            return super().__getitems__(keys), {}
         except InputError:
             faults = {key: fault for key in keys if (fault := self.samples.fault_of(key))}
         readable = [key for key in keys if key not in faults]
-        return self.samples.batch(readable) if readable else None, list(faults.values())
+        return self.samples.batch(readable) if readable else None, faults
 
 
 @dataclass
 class Unreadable:
-    """The distinct faults that this process has met in a split of ``size`` samples."""
+    """The distinct faults that this process has met in a split of ``size`` samples.
+
+    ``left_out`` are the samples that had one in the latest pass.
+    """
 
     size: int
     drawn: int = 0
     faults: dict[str, None] = field(default_factory=dict)
+    left_out: set[int] = field(default_factory=set)
 
-    def note(self, batch: Any, faults: list[str]) -> Any:
+    def note(self, batch: Any, faults: Faults) -> Any:
+        self.left_out.update(faults)
         self.drawn += len(batch[0]) if batch else 0
-        for fault in (fault for fault in faults if fault not in self.faults):
+        for fault in (fault for fault in faults.values() if fault not in self.faults):
             self.add(fault)
             log.warning(f"Going on without a sample ({len(self.faults):,} so far): {fault}")
         return batch
@@ -103,6 +110,7 @@ class TolerantLoader(DataLoader[Any]):
         return Unreadable(len(cast(Batches, self.dataset)))
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        self.unreadable.left_out.clear()
         return (self.unreadable.note(*fetched) for fetched in super().__iter__())
 
 

@@ -1,5 +1,6 @@
 """Sheets of captioned pictures, to check a batch or an answer by."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from lit_tasks.core.io.images import channels_first, write_image
 from lit_tasks.core.io.paths import printable
 
 CAPTION_HEIGHT, MIN_CAPTIONED_WIDTH = 15, 128
+LETTERS_ACROSS = 18
 
 
 def write_grid(
@@ -22,6 +24,13 @@ def write_grid(
         pictures = _captioned(pictures, captions)
     grid = make_grid([channels_first(picture) for picture in pictures], columns, pad_value=128)
     write_image(path, grid.permute(1, 2, 0).numpy())
+
+
+def file_caption(name: str) -> str:
+    """A file's folder and name, or their ends, in lines that fit under any picture."""
+    path = Path(name)
+    folder = [f"{path.parent.name}/"[-LETTERS_ACROSS:]] if path.parent.name else []
+    return "\n".join(folder + textwrap.wrap(path.name[-2 * LETTERS_ACROSS :], LETTERS_ACROSS))
 
 
 def _captioned(pictures: Sequence[np.ndarray], captions: Sequence[str]) -> list[np.ndarray]:

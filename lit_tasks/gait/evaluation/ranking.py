@@ -16,6 +16,24 @@ def first_mate_ranks(distances: Tensor, mates: Tensor) -> Tensor:
     return ranks.where(nearest[:, 0].isfinite(), NO_MATE)
 
 
+def nearest_matches(distances: Tensor, mates: Tensor, subjects: Tensor) -> dict[str, Tensor]:
+    """Each probe's nearest sequence, and how clear that is. ``subjects`` is ``[gallery]``."""
+    mate, stranger = (distances.where(kind, torch.inf).min(1) for kind in (mates, ~mates))
+    correct = mate.values < stranger.values
+    match, distance = (
+        mate.indices.where(correct, stranger.indices),
+        mate.values.minimum(stranger.values),
+    )
+    runner_up = distances.where(subjects != subjects[match, None], torch.inf).amin(1)
+    return {
+        "confidence": runner_up - distance,
+        "error": (mate.values - stranger.values).where(mate.values.isfinite(), torch.nan),
+        "correct": correct,
+        "distance": distance,
+        "nearest_file": match,
+    }
+
+
 def precisions(distances: Tensor, mates: Tensor) -> tuple[Tensor, Tensor]:
     """Each probe's average precision, and its precision at the last mate; NaN without a mate."""
     mates = mates & distances.isfinite()
