@@ -33,10 +33,13 @@ def test_scores_do_not_depend_on_the_number_of_processes(task, devices, new_run)
         # Wide enough that a barely trained net has an AP to compare.
         run.args += ("--model.sigmas=0.5",)
     finish(run.start(f"--trainer.devices={devices}"))
-    during_fit = run.metrics
+    during_fit, table = run.metrics, run.folder / "val_samples.csv"
+    rows = table.read_text()
+    table.unlink()
     (run.folder / "metrics.json").unlink()
     main(run.command(subcommand="validate"))
     assert run.metrics == during_fit
+    assert table.read_text() == rows
     assert any(0 < score < 1 for score in during_fit.values())
 
 

@@ -275,6 +275,8 @@ def test_several_validation_loaders_are_scored_apart(task):
     together = dict(module.scores)
     for number, loader in enumerate(loaders):
         (alone,) = trainer.validate(module, loader, verbose=False)
+        # Outside fit, a plain loader is scored with the kept temperature.
+        alone.pop("val/ece", None)
         assert {key: together[key.replace("/", f"/{number}/")] for key in alone} == alone
     assert together["val/loss"] == together["val/0/loss"] != alone["val/loss"]
 

@@ -82,11 +82,12 @@ def draw_confusions(path: Path, confusions: Confusions, names: Sequence[str]) ->
 
 def draw_mistakes(path: Path, images: Tensor, rows: Columns) -> None:
     """Each image above its row, in which the file has its name."""
-    columns = (rows[head] for head in ("file", "truth", "answer", "confidence"))
+    order = np.argsort(-rows["confidence"], kind="stable")
+    columns = (rows[head][order] for head in ("file", "truth", "answer", "confidence"))
     captions = [
         f"is {truth}\n{confidence:.0%} {answer}\n{file_caption(file)}"
         for file, truth, answer, confidence in zip(*columns, strict=True)
     ]
     path.unlink(missing_ok=True)
     if captions:
-        write_grid(path, displayable(images), captions=captions)
+        write_grid(path, displayable(images[order]), captions=captions)

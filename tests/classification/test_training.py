@@ -231,7 +231,9 @@ def test_any_number_of_mistakes_is_drawn(wrong, tmp_path):
     metric.update(torch.tensor([[1.0, 0]] * 5), labels, torch.rand(5, 1, 4, 4))
     metric.compute()
     rows = {head: column[:wrong] for head, column in metric.calibration.samples.items()}
-    draw_mistakes(tmp_path / "a.png", metric.worst.found[0], rows | {"file": ["a.jpg"] * wrong})
+    draw_mistakes(
+        tmp_path / "a.png", metric.worst.found[0], rows | {"file": np.full(wrong, "a.jpg")}
+    )
     assert (tmp_path / "a.png").exists() == bool(wrong)
 
 
