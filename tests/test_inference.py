@@ -159,6 +159,12 @@ def test_bare_weights_predict_as_their_checkpoint_does(task, runs):
     main(["export", f"--ckpt_path={run.path()}", "--output=net.pt"])
     assert not any(key.startswith(("net.", "head.")) for key in torch.load("net.pt"))
     assert written(predict("net.pt", inputs_of(run.task, run.root), output="beside")) == expected
+    if task == "classification":
+        # The temperature is lost with the description.
+        described = json.loads(Path("net.pt.json").read_text())
+        del described["temperature"]
+        Path("net.pt.json").write_text(json.dumps(described))
+        expected = written(predict("net.pt", inputs_of(task, run.root), output="uncalibrated"))
     Path("net.pt.json").unlink()
     args = [f"--config={run.folder}/config.yaml"]
     args += [f"--data_root={run.root}"] * (task in ("classification", "pose"))
