@@ -37,7 +37,7 @@ def test_the_rows_agree_with_the_scores(task, new_run):
         keypoints = table(run.folder, "val_keypoints.csv")
         mean = np.average(column(keypoints, "mean_error"), weights=column(keypoints, "labelled"))
         assert [mean, column(rows, "error").mean()] == pytest.approx(
-            [scores["val/error_px"]] * 2, abs=1e-3
+            [scores["val/pixel_error"]] * 2, abs=1e-3
         )
         assert column(keypoints, "worst_error").max() == column(rows, "worst_error").max()
         assert len({row["file"] for row in rows}) == scores["val/samples"]

@@ -190,21 +190,18 @@ class ImageClassification(TaskModule):
                 f"model.metrics: {error}. Give classes that take the number of classes first."
             ) from error
         if self.multilabel:
-            return TagScores(None if self._is_own_validation(dataset) else self.thresholds, others)
-        return ClassScores(others, None if self._calibrates(dataset) else self.temperature or 1.0)
+            return TagScores(None if self._fits_to(dataset) else self.thresholds, others)
+        return ClassScores(others, None if self._fits_to(dataset) else self.temperature or 1.0)
 
-    def _calibrates(self, dataset: Any) -> bool:
-        """Whether the temperature is fitted to this data, or was. A test set is only scored."""
-        if self.trainer.state.fn != "fit":
-            return self.temperature is not None and self._is_own_validation(dataset)
-        return (data := self._data()) is None or not data.validates_on_test
-
-    def _is_own_validation(self, dataset: Any) -> bool:
-        """Whether this is the data that training validated on."""
+    def _fits_to(self, dataset: Any) -> bool:
+        """Whether thresholds and the temperature come from this data. A test set is only scored."""
+        if (data := self._data()) is not None and data.validates_on_test:
+            return False
         if self.trainer.state.fn == "fit":
             return True
         record = self._split and self._split["val"]
-        return bool(record) and isinstance(dataset, Samples) and not compare_split(record, dataset)
+        is_own = record and isinstance(dataset, Samples) and not compare_split(record, dataset)
+        return bool(is_own) and (self.multilabel or self.temperature is not None)
 
     def score(self, batch: Sequence[Tensor], metric: ClassScores | TagScores) -> Tensor:
         images, labels = self._unpack(batch, shares=False)
@@ -230,7 +227,7 @@ class ImageClassification(TaskModule):
             return
         if isinstance(metric, TagScores):
             self.thresholds = metric.thresholds
-        elif isinstance(metric, ClassScores) and self._calibrates(None):
+        elif isinstance(metric, ClassScores) and self._fits_to(None):
             self.temperature = metric.calibration.temperature
 
     def predict_step(

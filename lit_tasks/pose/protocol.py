@@ -52,7 +52,7 @@ def point_scores(points: np.ndarray, truth: Poses, names: Sequence[str]) -> dict
     longer_sides = truth.boxes.xywh[:, 2:].max(1, keepdims=True)
     scores = {"pck": (errors <= PCK_SHARE * longer_sides)[visible].mean()}
     # The second is its earlier name, which a config may monitor.
-    scores["error_px"] = scores["pixel_error"] = errors[visible].mean()
+    scores["pixel_error"] = errors[visible].mean()
     if truth.head_sizes is None:
         return scores
     errors = errors / truth.head_sizes[:, None]
