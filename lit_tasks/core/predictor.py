@@ -68,9 +68,10 @@ class Predictor(Generic[Module]):
     2. ``follow``, on one source's frames in order: detectors and tracks.
     3. ``answer``, on a batch that runs across frames and sources: the net.
     4. ``refine``, on one source's frames in order: suppression and smoothing.
-    5. ``cells`` for the table, and ``draw`` for the overlay.
+    5. ``conclude``, on all sources' frames: answers that depend on each other.
+    6. ``cells`` for the table, and ``draw`` for the overlay.
 
-    ``follow`` and ``refine`` may hold frames back or leave some out, but yield none twice.
+    Steps 2, 4 and 5 may hold frames back or leave some out, but yield none twice.
 
     Attributes:
         batch_size: The most subjects that ``answer`` is given.
@@ -125,6 +126,10 @@ class Predictor(Generic[Module]):
 
     def refine(self, frames: Iterator[Frame]) -> Iterator[Frame]:
         """Yield one source's frames in order, with any changes to their ``answers``."""
+        return frames
+
+    def conclude(self, frames: Iterator[Frame]) -> Iterator[Frame]:
+        """Yield all of this rank's frames in order, with any changes to their ``answers``."""
         return frames
 
     def cells(self, answer: Any) -> Sequence[Any]:
@@ -270,7 +275,7 @@ class Predictor(Generic[Module]):
         frames = read_frames(sources, stride, self.read, self.subjects)
         frames = chain.from_iterable(self.follow(own) for _, own in by_source(frames))
         frames = self._answered(frames)
-        return chain.from_iterable(self.refine(own) for _, own in by_source(frames))
+        return self.conclude(chain.from_iterable(self.refine(own) for _, own in by_source(frames)))
 
     def _answered(self, frames: Iterator[Frame]) -> Iterator[Frame]:
         size = self.batch_size
