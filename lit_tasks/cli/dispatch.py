@@ -18,7 +18,7 @@ COMMANDS = {
     "predict": "run a checkpoint on a photo, a video or a folder",
     "export": "write a checkpoint's net as ONNX or as bare weights",
     "inspect": "read a data set as training would, and report on it",
-    "prepare": "convert data: pack faces, make pairs, align silhouettes",
+    "prepare": "convert data: pack faces, make pairs, make silhouettes",
 }
 
 

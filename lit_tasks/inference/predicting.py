@@ -60,13 +60,15 @@ def predict(
     cropped: bool | None = None,
     stride: int = 1,
     embeddings: bool | None = None,
+    segmenter: str | None = None,
+    segmenter_weights: str | Path | None = None,
 ) -> Predicted:
     """Run trained weights on a file or a folder.
 
     Args:
         ckpt_path: A checkpoint or exported .safetensors; in Python, also a module.
-        input: A photo, a video, or a folder of them at any depth. For gait, folders of frames or
-            a .pkl.
+        input: A photo, a video, or a folder of them at any depth. For gait, videos, folders of
+            frames, a .pkl or a store.
         output: The folder for the results.
         top_k: Classification and gait: how many classes or identities to list; 5 by default.
         gallery: Face and gait: a folder with a subfolder for each known identity.
@@ -88,6 +90,9 @@ def predict(
         cropped: Pose: true if each image is cut to its subject already.
         stride: Take every n-th frame of a video.
         embeddings: Classification: true to write the last layer's inputs to embeddings.npy.
+        segmenter: Gait: a model that finds people, for videos from a camera that moves:
+            maskrcnn_resnet50_fpn_v2, or a transformers segmentation model as owner/name.
+        segmenter_weights: Gait: Mask R-CNN's weights as a file, in place of the download.
     """
     options = {name: value for name, value in locals().items() if name not in SHARED_ARGUMENTS}
     check_counts(batch_size=batch_size, devices=devices, stride=stride)

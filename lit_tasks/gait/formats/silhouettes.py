@@ -1,5 +1,6 @@
 """Raw silhouettes in ``subject/type/view/*.png``, aligned into a store."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,19 +45,26 @@ class Conversion:
 
     def frames_of(self, folder: Path) -> tuple[np.ndarray, list[str]]:
         """The frames that have a figure, and the faults of the files that were left out."""
-        frames, faults, photos, on_white = [], [], 0, 0
-        for path in self._files(folder):
-            try:
-                pictures = _read_pictures(path)
-            except InputError as error:
-                faults.append(str(error))
-                continue
-            for picture in pictures:
-                mask = picture if path.suffix.lower() == ".pkl" else as_mask(picture)
-                corners = (picture if mask is None else mask)[[0, 0, -1, -1], [0, -1, 0, -1]]
-                on_white += corners.min() > NEARLY_WHITE
-                photos += mask is None
-                frames.append(None if mask is None else self._square(mask, path))
+        faults = []
+
+        def readable() -> Iterator[tuple[Path, np.ndarray]]:
+            for path in self._files(folder):
+                try:
+                    yield from ((path, picture) for picture in _read_pictures(path))
+                except InputError as error:
+                    faults.append(str(error))
+
+        return self.convert(readable(), folder), faults
+
+    def convert(self, pictures: Iterable[tuple[Path, np.ndarray]], folder: Path) -> np.ndarray:
+        """The frames that have a figure, from a sequence's grey pictures, each with its file."""
+        frames, photos, on_white = [], 0, 0
+        for path, picture in pictures:
+            mask = picture if path.suffix.lower() == ".pkl" else as_mask(picture)
+            corners = (picture if mask is None else mask)[[0, 0, -1, -1], [0, -1, 0, -1]]
+            on_white += corners.min() > NEARLY_WHITE
+            photos += mask is None
+            frames.append(None if mask is None else self._square(mask, path))
         if frames and on_white == len(frames):
             raise InputError(f"{folder} has a white background. Make the figures white on black.")
         if 2 * photos > len(frames):
@@ -64,7 +72,7 @@ class Conversion:
                 f"{folder} holds photos, not silhouettes. Segment the walker first, and give each "
                 "frame as a white figure on black."
             )
-        return np.array([frame for frame in frames if frame is not None], np.uint8), faults
+        return np.array([frame for frame in frames if frame is not None], np.uint8)
 
     def _square(self, frame: np.ndarray, path: Path) -> np.ndarray | None:
         frame = without_specks(frame) if self.remove_specks else frame

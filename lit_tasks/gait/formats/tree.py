@@ -140,7 +140,7 @@ def unknown_layout(root: Path) -> InputError:
         examples = (next(p for p in seen if p.suffix.lower() == kind) for kind, _ in kinds)
         found = (
             f"It has files such as {some_of(path.relative_to(root) for path in examples)}. "
-            "Unpack any archives, and segment any videos into frames."
+            "Unpack any archives, and segment any videos with `lit-tasks prepare silhouettes`."
         )
     else:
         found = "It has no files."
