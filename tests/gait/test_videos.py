@@ -180,10 +180,13 @@ def test_silhouettes_give_one_answer_as_a_video_an_array_or_files(checkpoint):
         cv2.imwrite(f"frames/{number}.png", mask)
     aligned = np.array([align_silhouette(mask, 32) for mask in grey])
     video = write_video("a.mp4", grey[..., None].repeat(3, 3))
-    inputs = ["frames", masks, grey, masks.astype(float), aligned, video, walk(THIN)]
-    files, *same, of_video, other = (one.answers[0].embedding for one in model(inputs))
+    inputs = ["frames", masks, grey, masks.astype(float), aligned, walk(THIN)]
+    files, *same, other = (one.answers[0].embedding for one in model(inputs))
     np.testing.assert_allclose(same, [files] * 4, atol=1e-5)
-    assert abs(of_video - files).max() < abs(other - files).max() / 10
+    assert abs(other - files).max() > 0.01
+    (found,) = walks_in(video)
+    assert len(found.frames) == STEPS
+    assert np.median(overlaps(found, masks)) > 0.95
     with pytest.raises(InputError, match=r"Give an array of silhouettes \[T, H, W\]"):
         model(STREET)
 

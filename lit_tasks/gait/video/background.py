@@ -52,7 +52,7 @@ class Background:
         # Blur and compression spread a strong edge. The true one is at half its contrast.
         rim = changed > cv2.erode(changed, LARGE)
         changed[rim & (contrast < cv2.dilate(contrast, LARGE) // 5 * 2)] = 0
-        bodies = np.zeros_like(changed)
+        bodies = np.zeros(changed.shape, np.uint8)
         for piece in pieces_of(cv2.morphologyEx(changed, cv2.MORPH_OPEN, SMALL)):
             place = piece.place
             bodies[place] |= _without_shadow(
@@ -91,7 +91,7 @@ def _lit_as(image: np.ndarray, other: np.ndarray) -> np.ndarray:
 def _contrast(image: np.ndarray, other: np.ndarray) -> np.ndarray:
     smooth = [cv2.GaussianBlur(one, (3, 3), 0) for one in (image, other)]
     unclipped = cv2.threshold(cv2.min(*smooth), HIGHLIGHT, 255, cv2.THRESH_BINARY_INV)[1]
-    return reduce(cv2.max, cv2.split(cv2.absdiff(*smooth) & unclipped))
+    return reduce(cv2.max, cv2.split(cv2.min(cv2.absdiff(*smooth), unclipped)))
 
 
 def _changed(contrast: np.ndarray) -> np.ndarray:
@@ -139,9 +139,9 @@ def _without_shadow(
     column = np.ones((max(body.height, len(mask) // 2) // 8 | 1, 1), np.uint8)
     upright = cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_OPEN, column, borderValue=(0,))
     hips, knees = (body.top + round(part * body.height) for part in (0.5, 0.75))
-    upright[hips:] &= ~(shaded & soft)[hips:]
+    upright[hips:][(shaded & soft)[hips:]] = 0
     if body.is_upright and body.bulk < 0.3:
         # More than a trunk is sure, so the ground is known. Sure shins need nothing added.
         has_shins = sure[knees:].sum() > SHINS * body.height**2
         upright[knees if has_shins else body.top + body.height :] = 0
-    return cv2.morphologyEx(sure | upright, cv2.MORPH_CLOSE, LARGE) & mask
+    return cv2.morphologyEx(cv2.max(sure, upright), cv2.MORPH_CLOSE, LARGE) & mask
