@@ -104,7 +104,7 @@ def _transformers(name: str, device: torch.device) -> Segmenter:
             f"Cannot load {name} as a segmentation model: {reason} Check the "
             "name, or fetch the model elsewhere and give its folder."
         ) from error
-    if PERSON_LABELS.isdisjoint(map(str.lower, model.model.config.id2label.values())):
+    if PERSON_LABELS.isdisjoint(map(str.lower, (model.model.config.id2label or {}).values())):
         raise InputError(f"{name} has no class 'person'. Choose another --segmenter.")
 
     def segment(image: np.ndarray) -> list[Figure]:
