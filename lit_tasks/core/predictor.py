@@ -139,6 +139,10 @@ class Predictor(Generic[Module]):
     def draw(self, picture: np.ndarray, scale: float, frame: Frame) -> None:
         """Draw a frame's answers on a copy of it that is ``scale`` times its size."""
 
+    def rows(self, frame: Frame) -> list[Any]:
+        """The answers that get a row. A task may add one for a frame that has none."""
+        return frame.answers
+
     def record(self, frame: Frame, answer: Any) -> Any:
         """What ``write`` is given for an answer, as plain data."""
         return [*self.place(frame).values(), *self.cells(answer)]
@@ -308,8 +312,9 @@ class Predictor(Generic[Module]):
             folder.add_count(count)
 
         for frame in tracked(drawn(), "Predicting", int(lengths[rows.start : rows.stop].sum())):
-            embeddings = [answer.embedding for answer in frame.answers if self.embeds]
-            folder.add([self.record(frame, answer) for answer in frame.answers], embeddings)
+            answers = self.rows(frame)
+            embeddings = [answer.embedding for answer in answers if self.embeds]
+            folder.add([self.record(frame, answer) for answer in answers], embeddings)
 
     def _publish(self, folder: ResultFolder) -> Predicted:
         count = sum(folder.lines("counts"))
