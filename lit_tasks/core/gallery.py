@@ -24,6 +24,8 @@ UNKNOWN = "unknown"
 DEFAULT_STRANGER_RATE = 0.01
 # Their similarities take 16 MB.
 SAMPLES_COMPARED = 2048
+# A search holds 32 MB of them at once.
+MAX_SIMILARITIES = 2**23
 MIN_OWN_SCORES = 100
 # A gallery of this many people counts as much as validation.
 VALIDATION_WEIGHT = 20
@@ -55,6 +57,10 @@ class Gallery:
 
     def search(self, probes: Tensor, count: int = 1) -> list[list[Match]]:
         """Each probe's nearest ``count`` identities."""
+        parts = probes.split(max(1, MAX_SIMILARITIES // len(self.names)))
+        return [matches for part in parts for matches in self._nearest(part, count)]
+
+    def _nearest(self, probes: Tensor, count: int) -> list[list[Match]]:
         similarities, columns = self.similarity(probes, self.embeddings), []
         for _ in range(min(count, self.size)):
             values, rows = similarities.max(1)
