@@ -21,6 +21,7 @@ data:
   init_args:
     root: ":synthetic:"
     image_size: *size
+    align: false
     batch_size: 48
     augmentations:
       - class_path: lit_tasks.core.RandomFlip

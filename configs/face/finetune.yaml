@@ -1,4 +1,4 @@
-# Your own aligned faces, from an ImageNet ResNet-18; a tenth of the people validate if no pairs do
+# Your own photos or faces, from an ImageNet ResNet-18; a tenth of the people validate if no pairs do
 model:
   class_path: lit_tasks.face.FaceRecognition
   init_args:

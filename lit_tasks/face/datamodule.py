@@ -1,6 +1,7 @@
 """The DataModule for face recognition."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -11,20 +12,23 @@ from lit_tasks.core.data.augmentations import RandomFlip
 from lit_tasks.core.data.index import (
     Images,
     LabelledImages,
+    Subset,
     check_some_are_left,
     listed_twice,
     name_keys,
 )
 from lit_tasks.core.data.label_lists.settings import Column, ListSettings
 from lit_tasks.core.data.label_lists.splits import Listed, advice
-from lit_tasks.core.datamodule import TaskDataModule, derived
+from lit_tasks.core.datamodule import NO_DATA, TaskDataModule, derived
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.cache import digest
 from lit_tasks.core.io.images import Size, height_and_width
 from lit_tasks.core.io.paths import typed_path
 from lit_tasks.face import demo
+from lit_tasks.face.detector import FaceDetector
 from lit_tasks.face.formats import layout, noise
 from lit_tasks.face.pairs import choose_held_out
+from lit_tasks.face.photos import Aligner
 from lit_tasks.face.preprocessing import Preprocessing
 from lit_tasks.face.samples import PairSet, ScoredFaces, TrainingFaces
 
@@ -53,6 +57,9 @@ class FaceDataModule(TaskDataModule):
         image_column: The head or the number of a list's images.
         label_column: Likewise, of its identities.
         split_column: Likewise, of a column of train, val and test.
+        align: Whether to find and align each image's face, once, into the cache. By default
+            photos are aligned, and packs and tight crops are not, as judged from a sample.
+        detector: YuNet's file, or its name on the hub.
     """
 
     demo = demo
@@ -74,6 +81,8 @@ class FaceDataModule(TaskDataModule):
         image_column: Column | None = None,
         label_column: Column | None = None,
         split_column: Column | None = None,
+        align: bool | None = None,
+        detector: str | None = None,
     ) -> None:
         augmentations = [RandomFlip()] if augmentations is None else augmentations
         super().__init__(root, batch_size, eval_batch_size, augmentations, num_workers)
@@ -83,6 +92,8 @@ class FaceDataModule(TaskDataModule):
         self.val_identities = val_identities
         columns = image_column, label_column, split_column
         self._lists = ListSettings(layout.LISTS.label_heads, labels, image_folder, *columns, False)
+        self.align, self._detector = align, FaceDetector(detector)
+        self._aligners: dict[str, Aligner] = {}
         self._opened: dict[str, dict[str, PairSet]] = {}
         self._noise = noise.ROOT.fullmatch(str(root)) is not None
 
@@ -104,6 +115,10 @@ class FaceDataModule(TaskDataModule):
 
     @derived
     def preprocessing(self) -> Preprocessing:  # type: ignore[override]
+        return {**self._aligner.settings, "align": self._aligns()}
+
+    @derived
+    def _aligner(self) -> Aligner:
         def files() -> Images:
             # Scoring alone need not open the training set.
             if self._keeper.purpose != "score" and self._keeper.files:
@@ -111,7 +126,22 @@ class FaceDataModule(TaskDataModule):
             scored = self._pair_sets("val") or self._pair_sets("test")
             return next(iter(scored.values())).images if scored else self._found.images
 
-        return {"size": self.image_size, **self._decoding(self.white_level, files)}
+        settings: Preprocessing = {
+            "size": self.image_size,
+            **self._decoding(self.white_level, files),
+        }
+        # What it has done outlasts a change of the weights that the data follows.
+        return self._aligners.setdefault(repr(settings), Aligner(self._detector, settings))
+
+    def _aligns(self) -> bool | None:
+        keeper = self._keeper
+        if self.align is not None:
+            return self.align
+        if keeper.purpose != "fine_tune" and (trained := keeper.trained_on.preprocessing):
+            return trained.get("align", False)
+        if keeper.purpose == "score" or self.root == NO_DATA or not keeper.files:
+            return None
+        return self._aligner.decide(keeper.files)
 
     @cached_property
     def folder(self) -> Path:
@@ -127,12 +157,28 @@ class FaceDataModule(TaskDataModule):
 
     def read_split(self, split: str) -> TrainingFaces | ScoredFaces | None:
         if split == "train":
-            train = self._identities["train"]
-            return TrainingFaces(train.images, train.labels, self.preprocessing)
+            return self._training_faces(self._identities["train"])
         sets = self._pair_sets(split)
         if split == "val" and not sets and self._keeper.files and "val" in self._identities:
             sets = {"held_out": layout.drawn_from(self._identities["val"])}
+        sets = {name: self._aligned(one) for name, one in sets.items()}
         return ScoredFaces(sets, self.preprocessing) if sets else None
+
+    def _training_faces(self, train: LabelledImages) -> TrainingFaces:
+        if not self.preprocessing["align"]:
+            return TrainingFaces(train.images, train.labels, self.preprocessing)
+        faces = self._aligner.align(train.images)
+        rows = faces.rows_to_train_on()
+        return TrainingFaces(Subset(faces, rows), train.labels[rows], self.preprocessing)
+
+    def _aligned(self, pair_set: PairSet) -> PairSet:
+        """Photos are aligned beside a pack of crops too, and any crops beside aligned photos."""
+        align, aligner, images = self.preprocessing["align"], self._aligner, pair_set.images
+        if pair_set.is_aligned or align is False:
+            return pair_set
+        if aligner.are_aligned(images) if align else not aligner.decide(images):
+            return pair_set
+        return replace(pair_set, images=aligner.align(images).to_score())
 
     def _pair_paths(self, split: str) -> list[Path]:
         named = self.pair_sets[split]

@@ -4,13 +4,13 @@ import csv
 import io
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 
-from lit_tasks.core.data.index import ImageFiles, LabelledImages
+from lit_tasks.core.data.index import ImageFiles, LabelledImages, Subset
 from lit_tasks.core.data.label_folders import read_label_folders
 from lit_tasks.core.data.label_lists.splits import read_label_lists
 from lit_tasks.core.errors import InputError
@@ -20,43 +20,55 @@ from lit_tasks.core.io.folders import split_folder
 from lit_tasks.core.io.images import encode_image, resize
 from lit_tasks.core.io.paths import PathList
 from lit_tasks.core.io.progress import in_parallel
+from lit_tasks.face.detector import FaceDetector
 from lit_tasks.face.formats.layout import LISTS, identity_folders, read_any_pair_list
 from lit_tasks.face.formats.pair_bin import write_pair_bin
 from lit_tasks.face.formats.recordio import write_recordio
 from lit_tasks.face.pairs import choose_held_out, draw_pairs
+from lit_tasks.face.photos import Aligner
+from lit_tasks.face.preprocessing import Preprocessing
 
 log = logging.getLogger(__name__)
 
 JPEG_START, PNG_START, EXIF_MARK = b"\xff\xd8", b"\x89PNG", b"Exif\0\0"
 
 
-def pack_faces(input: Path, output: Path, image_size: int = 112, val_identities: float = 0) -> None:
+def pack_faces(
+    input: Path,
+    output: Path,
+    image_size: int = 112,
+    val_identities: float = 0,
+    align: bool | None = None,
+    detector: str | None = None,
+) -> None:
     """Pack identity folders into RecordIO that insightface reads.
 
     Args:
-        input: A folder of identity folders with aligned faces, or one that has them in train/.
+        input: A folder of identity folders, or one that has them in train/.
         output: The folder for train.rec, train.idx and property.
         image_size: The side that faces are stretched to. A JPEG or PNG of that size is kept as is.
         val_identities: How many identities to leave out of the pack, for the pairs of val.bin.
             Below 1 it is a share of them, but at most 500.
+        align: Whether to find and align each image's face; by default judged from a sample.
+        detector: YuNet's file, or its name on the hub.
     """
     rec, val = output / "train.rec", output / "val.bin"
     _refuse_to_overwrite(rec, *([val] if val_identities else []))
-    all_paths, found = _read_folders(input, "train")
+    paths, found = _read_folders(input, "train")
     held_out = np.zeros(len(found.names), bool)
     if val_identities:
         held_out = choose_held_out(found.labels, val_identities)
-    for_val = held_out[found.labels]
-    paths = PathList(all_paths.folder, all_paths.names[~for_val])
-    kept, labels = np.unique(found.labels[~for_val], return_inverse=True)
+    faces, for_val = _Faces(paths, image_size, align, detector), held_out[found.labels]
+    rows = faces.to_train_on(np.flatnonzero(~for_val))
+    kept, labels = np.unique(found.labels[rows], return_inverse=True)
     if val_identities:
-        val_paths = PathList(paths.folder, all_paths.names[for_val])
-        val_pairs = _encoded_pairs(val_paths, draw_pairs(found.labels[for_val]), image_size)
-    images = _all_encoded(paths, range(len(paths)), image_size)
-    write_recordio(rec, images, labels, [found.names[label] for label in kept])
+        pairs = draw_pairs(found.labels[for_val])
+        pairs[:, :2] = np.flatnonzero(for_val)[pairs[:, :2]]
+        val_pairs = faces.encoded_pairs(pairs)
+    write_recordio(rec, faces.encoded(rows), labels, [found.names[label] for label in kept])
     with atomic_write(output / "property") as file:
         file.write(f"{len(kept)},{image_size},{image_size}\n".encode())
-    log.info(f"Wrote {len(paths):,} images of {len(kept):,} identities to {rec}.")
+    log.info(f"Wrote {len(rows):,} images of {len(kept):,} identities to {rec}.")
     if val_identities:
         write_pair_bin(val, *val_pairs)
         log.info(f"Wrote {len(val_pairs[1]):,} pairs of {held_out.sum():,} others to {val}.")
@@ -82,13 +94,21 @@ def make_pair_list(input: Path, output: Path) -> None:
     log.info(f"Wrote {len(rows):,} pairs to {output}.")
 
 
-def make_pair_bin(input: Path, output: Path, image_size: int = 112) -> None:
+def make_pair_bin(
+    input: Path,
+    output: Path,
+    image_size: int = 112,
+    align: bool | None = None,
+    detector: str | None = None,
+) -> None:
     """Write a verification set as a .bin file that insightface reads.
 
     Args:
         input: A pair list, LFW's pairs.txt, or a folder of identity folders to draw pairs from.
         output: The file to write, such as val.bin.
         image_size: The side that faces are stretched to. A JPEG or PNG of that size is kept as is.
+        align: Whether to find and align each image's face; by default judged from a sample.
+        detector: YuNet's file, or its name on the hub.
     """
     _refuse_to_overwrite(output)
     if input.is_dir():
@@ -96,7 +116,7 @@ def make_pair_bin(input: Path, output: Path, image_size: int = 112) -> None:
         rows = draw_pairs(found.labels)
     else:
         paths, rows = read_any_pair_list(input)
-    write_pair_bin(output, *_encoded_pairs(paths, rows, image_size))
+    write_pair_bin(output, *_Faces(paths, image_size, align, detector).encoded_pairs(rows))
     log.info(f"Wrote {len(rows):,} pairs to {output}.")
 
 
@@ -115,15 +135,36 @@ def _refuse_to_overwrite(*paths: Path) -> None:
             raise InputError(f"{path} exists. Remove it, or choose another --output.")
 
 
-def _encoded_pairs(paths: PathList, rows: np.ndarray, side: int) -> tuple[list[bytes], np.ndarray]:
-    used, places = np.unique(rows[:, :2], return_inverse=True)
-    images = list(_all_encoded(paths, used.tolist(), side))
-    return images, np.column_stack([places.reshape(-1, 2), rows[:, 2]])
+class _Faces:
+    """Some files' faces, encoded at one side, and aligned first if they are in photos."""
 
+    def __init__(
+        self, paths: PathList, side: int, align: bool | None, detector: str | None
+    ) -> None:
+        self.files, self.side = ImageFiles(paths), side
+        self.white_level = self.files.white_level()
+        settings: Preprocessing = {"size": (side, side), "white_level": self.white_level}
+        self.aligner = Aligner(FaceDetector(detector), settings)
+        self.align = self.aligner.decide(self.files) if align is None else align
 
-def _all_encoded(paths: PathList, rows: Sequence[int], side: int) -> Iterator[bytes]:
-    white_level = ImageFiles(paths).white_level()
-    return in_parallel(lambda row: _encoded(paths[row], side, white_level), rows, "Reading")
+    def to_train_on(self, rows: np.ndarray) -> np.ndarray:
+        if not self.align:
+            return rows
+        return rows[self.aligner.align(Subset(self.files, rows)).rows_to_train_on()]
+
+    def encoded_pairs(self, pairs: np.ndarray) -> tuple[list[bytes], np.ndarray]:
+        used, places = np.unique(pairs[:, :2], return_inverse=True)
+        return list(self.encoded(used)), np.column_stack([places.reshape(-1, 2), pairs[:, 2]])
+
+    def encoded(self, rows: np.ndarray) -> Iterator[bytes]:
+        faces = self.aligner.align(Subset(self.files, rows)).to_score() if self.align else None
+
+        def encode(place: int) -> bytes:
+            if faces is None:
+                return _encoded(self.files.paths[rows[place]], self.side, self.white_level)
+            return encode_image(resize(faces.read(place), (self.side, self.side)), ".jpg")
+
+        return in_parallel(encode, range(len(rows)), "Reading")
 
 
 def _encoded(path: Path, side: int, white_level: int | None) -> bytes:

@@ -13,11 +13,15 @@ from lit_tasks.face.protocols import Pairs, TemplatePairs
 
 @dataclass(frozen=True)
 class PairSet:
-    """Images, which of them to compare, and the people in them if those have names."""
+    """Images, which of them to compare, and the people in them if those have names.
+
+    ``is_aligned`` says that the format itself has aligned faces.
+    """
 
     images: Images
     pairs: Pairs
     people: Sequence[str] = ()
+    is_aligned: bool = False
 
 
 @dataclass(frozen=True, eq=False)

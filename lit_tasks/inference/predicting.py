@@ -62,6 +62,8 @@ def predict(
     embeddings: bool | None = None,
     segmenter: str | None = None,
     segmenter_weights: str | Path | None = None,
+    align: bool | None = None,
+    save_gallery: str | Path | None = None,
 ) -> Predicted:
     """Run trained weights on a file or a folder.
 
@@ -77,6 +79,7 @@ def predict(
         landmarks: Face: a table of each image's five points, to align it by.
         boxes: Pose: COCO annotations or a detector's results.
         detector: Pose: a torchvision detector of people, such as fasterrcnn_resnet50_fpn_v2.
+            Face: YuNet's file, or its name on the hub.
         detector_weights: Pose: its weights as a file, in place of the download.
         overlays: False to write no labelled videos or pictures.
         batch_size: The subjects of a batch; by default 64 images, 32 poses or 8 sequences.
@@ -93,6 +96,9 @@ def predict(
         segmenter: Gait: a model that finds people, for videos from a camera that moves:
             maskrcnn_resnet50_fpn_v2, or a transformers segmentation model as owner/name.
         segmenter_weights: Gait: Mask R-CNN's weights as a file, in place of the download.
+        align: Face: true to find the faces in photos, false to take each image as one aligned
+            face. By default it follows the checkpoint.
+        save_gallery: Face: an .npz file to keep the embedded gallery in, to give as gallery later.
     """
     options = {name: value for name, value in locals().items() if name not in SHARED_ARGUMENTS}
     check_counts(batch_size=batch_size, devices=devices, stride=stride)

@@ -137,6 +137,8 @@ def refused_changes(checkpoint: CheckpointFile, config: dict[str, Any]) -> Itera
         # The first weights are not read again, so a run may leave them behind when it moves.
         left_behind = key == "fine_tune.weights" and before and not Path(before).exists()
         follows_run = now is None and recorded.get(key.removeprefix("data."), ...) == before
+        # A run without that record aligned no faces.
+        follows_run |= key == "data.align" and now is recorded.get("align", False)
         # Format 1 drew no hold-out beside a test split. If it matters, the data's sizes will tell.
         follows_run |= key == "data.val_share" and checkpoint.description["split"]["format_1"]
         if not (left_behind or follows_run or any(fnmatch(key, free) for free in FREE_KEYS)):

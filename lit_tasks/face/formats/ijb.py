@@ -61,7 +61,7 @@ def read_ijb(folder: Path) -> PairSet:
             )
         side[:] = places
     faces = AlignedFaces(PathList(folder / IMAGES, names), detections[:, :-1].reshape(-1, 5, 2))
-    return PairSet(faces, TemplatePairs(rows, len(names), templates, weights))
+    return PairSet(faces, TemplatePairs(rows, len(names), templates, weights), is_aligned=True)
 
 
 def _find_list(folder: Path, name: str) -> Path:

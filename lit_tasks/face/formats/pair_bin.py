@@ -56,7 +56,9 @@ def read_pair_bin(path: Path) -> PairSet:
         raise InputError(f"{path} needs pairs of both kinds: the same person, and two people.")
     data, bounds = np.frombuffer(b"".join(ids), np.uint8), np.cumsum([0, *map(len, ids)])
     places = np.unique(sides, return_index=True)[1]
-    return PairSet(EncodedImages(path, data, bounds, places), Pairs(rows, len(ids)))
+    return PairSet(
+        EncodedImages(path, data, bounds, places), Pairs(rows, len(ids)), is_aligned=True
+    )
 
 
 def _encoded(image: Any) -> bytes:
