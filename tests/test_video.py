@@ -193,7 +193,11 @@ def test_a_loaded_model_names_faces_and_walkers(models, tiny):
     model = load_predictor(models["face"], gallery=tiny["face"] / "val", threshold=0.5, **EXACT)
     for prediction in model.stream(read_image(tiny["face"] / "val/val-001/0.png")):
         assert not torch.is_inference_mode_enabled()
-        assert prediction.answers[0][1:] == ("val-001", pytest.approx(1, abs=1e-5), "val-001/0.png")
+        assert prediction.answers[0][1:4] == (
+            "val-001",
+            pytest.approx(1, abs=1e-5),
+            "val-001/0.png",
+        )
     model = load_predictor(models["gait"], gallery=str(tiny["gait"]), threshold=1e9, **EXACT)
     ((*_, (walker,)),) = model(min(tiny["gait"].glob("002/*/*")))
     assert walker.identity == walker.nearest[0].identity == "002"

@@ -218,8 +218,10 @@ class FacePredictor(Predictor[FaceRecognition]):
         ]
 
     def rows(self, frame: Frame) -> list[Face]:
+        if frame.answers or frame.source.is_video:
+            return frame.answers
         # Zeros are like nobody, whereas NaN would win an argmax.
-        return frame.answers or [Face(np.zeros_like(self._signature[0]))]
+        return [Face(np.zeros_like(self._signature[0]))]
 
     def cells(self, answer: Face) -> list[Any]:
         cells = answer._asdict()

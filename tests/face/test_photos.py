@@ -219,10 +219,9 @@ def test_faces_keep_their_tracks_in_a_video(trained, named):
     moving = [photo_of((1, 10 + 8 * n, 10, 90), (3, 220 - 8 * n, 130, 90)) for n in range(20)]
     write_video("clip.mp4", [*moving, photo_of()])
     inference.predict(trained.path(), "clip.mp4", "out", **named)
-    *rows, last = table()
+    rows = table()
     assert len(rows) == 40
     assert {(row["track"], row["identity"]) for row in rows} == {("1", "p1"), ("2", "p3")}
-    assert (last["frame"], last["identity"], last["track"]) == ("20", "", "")
     assert len(images_of("out/overlays/clip.mp4.mp4")) == 21
 
 
