@@ -17,8 +17,8 @@ from lit_tasks.face.alignment import SIDE, TEMPLATE, face_matrix, warp
 YUNET = "opencv/face_detection_yunet/face_detection_yunet_2023mar.onnx"
 # YuNet sees faces of about 20 to 300 pixels. An image is searched with its longer side brought
 # within these, and again at each third of that until no face could be too large.
-SEARCHED_SIDES, LARGEST_FACE = (160, 2048), 320
-CANDIDATE_SCORE, MIN_SCORE, SURE_SCORE = 0.4, 0.8, 0.9
+SEARCHED_SIDES, LARGEST_FACE = (160, 2560), 320
+CANDIDATE_SCORE, MIN_SCORE, SURE_SCORE = 0.3, 0.8, 0.9
 CLOSE_UP_MARGIN = 40
 # Each holds the activations of its largest image.
 MAX_NETS = 8

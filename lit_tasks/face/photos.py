@@ -164,7 +164,7 @@ class AlignedPhotos(Images):
             )
         if len(rows) and outcome not in self._reported:
             self._reported.add(outcome)
-            log.warning(f"{lacking}. {outcome}: {some_of(map(self.name_of, rows))}.")
+            log.warning(f"{lacking}. {outcome}: {some_of(map(self.name_of, rows.tolist()))}.")
 
     def _prepare(self, index: int) -> tuple[str, bool]:
         """The name of a photo's entry in the cache, and whether it lacks a face."""
