@@ -33,7 +33,9 @@ class Detection(NamedTuple):
 
     def moved(self, matrix: np.ndarray) -> "Detection":
         """Under a matrix ``[2, 3]``. The box is right only if that turns by quarters."""
-        ends = cv2.transform(np.array([[self.box[:2], self.box[:2] + self.box[2:]]]), matrix)[0]
+        # A box runs along pixels' edges, and a matrix moves their centres.
+        ends = np.array([[self.box[:2], self.box[:2] + self.box[2:]]])
+        ends = cv2.transform(ends - 0.5, matrix)[0] + 0.5
         box = np.concatenate([ends.min(0), np.ptp(ends, axis=0)])
         return Detection(box, cv2.transform(self.landmarks[None], matrix)[0], self.score)
 
@@ -90,7 +92,8 @@ class FaceDetector:
         while True:
             size = (shape * side / shape.max()).round().clip(1).astype(int)
             small = resize(small, tuple(size.tolist()))
-            back = np.eye(2, 3) * (shape / size)[::-1, None]
+            scales = (shape / size)[::-1]
+            back = np.column_stack([np.diag(scales), (scales - 1) / 2])
             yield from (face.moved(back) for face in run_yunet(self.file, small))
             if side <= LARGEST_FACE:
                 return
