@@ -191,6 +191,72 @@ def a_list_or_a_folder_for_each_split():
     return ["train", "val"], {"labels": {"train": "deep/t", "val": "answers.csv"}}
 
 
+def a_test_list_of_other_facts():
+    images("images/{n}.png", "train", "test")
+    table("train.csv", "id,site,label", "{n},{two},{kind}")
+    table("test.csv", "id,neighbour", "{n},{kind}", "test")
+    return ["train"]
+
+
+def a_test_list_with_more_flags():
+    images("images/{n}.png", "train", "test")
+    table("train.csv", "id,ash,birch,oak", "{n},{hot}")
+    table("test.csv", "id,ash,birch,oak,weight", "{n},{hot},{two}", "test")
+    return ["train", "test"]
+
+
+def a_flag_for_validation():
+    images("images/{n}.png", "train", "val")
+    rows = (f"{n}.png,{KINDS[n % 3]},{n > 11}\n" for n in range(18))
+    (ROOT / "labels.csv").write_text(f"fname,tree,is_valid\n{''.join(rows)}")
+    return ["train", "val"]
+
+
+def one_list_over_deeper_split_folders():
+    images("trees/{split}/{kind}/{n}.png", *SPLITS)
+    table("labels.csv", "path,label", "trees/{split}/{kind}/{n}.png,{kind}", *SPLITS)
+    return SPLITS
+
+
+def captions_beside_class_folders():
+    images("train/{kind}/{n}.png")
+    table("train/metadata.jsonl", "", '{{"file_name": "{kind}/{n}.png", "text": "a photo of {n}"}}')
+    return ["train"]
+
+
+def a_log_and_boxes_beside_numbered_images():
+    images("train/{kind}/{n}.png")
+    table("train_history.csv", "epoch,loss,lr", "{n},0.{n}1,0.001")
+    table("train/ash/ash_boxes.txt", "", "{n}.png 0 {two} 63 63")
+    table("train/oak/2.txt", "", "{k} 0.5 0.5 0.2 0.2")
+    return ["train"]
+
+
+def a_training_list_that_numbers_the_folders():
+    images("{split}/{kind}/{n}.png", "train", "val")
+    table("train.txt", "", "train/{kind}/{n}.png {k}")
+    return ["train", "val"]
+
+
+def a_column_that_only_one_table_has():
+    images("images/{n}.png", "train", "test")
+    table("entries.csv", "file,finding,site", "{n}.png,{kind},s{two}", "train", "test")
+    table("readers.csv", "file,reader", "{n}.png,r{two}")
+    table("test_list.txt", "", "{n}.png", "test")
+    return ["train", "test"], {"label_column": "finding"}
+
+
+def named_flags_with_empty_cells():
+    images("images/{n}.png")
+    table("train.csv", "id,ash,birch,oak,site", "{n},{hot},s{two}")
+    (ROOT / "train.csv").write_text((ROOT / "train.csv").read_text().replace(",0,", ",,", 3))
+    return ["train"], {"label_column": KINDS}
+
+
+def shards_by_name():
+    return shards()[:1], {"labels": {"train": "trees-train-0000.tar"}}
+
+
 def shards():
     ROOT.mkdir()
     for split, word in (("train", "train"), ("val", "validation")):
@@ -225,7 +291,17 @@ LAYOUTS = [
     tables_that_are_no_labels,
     explicit_columns,
     a_list_or_a_folder_for_each_split,
+    a_test_list_of_other_facts,
+    a_test_list_with_more_flags,
+    a_flag_for_validation,
+    one_list_over_deeper_split_folders,
+    captions_beside_class_folders,
+    a_log_and_boxes_beside_numbered_images,
+    a_training_list_that_numbers_the_folders,
+    a_column_that_only_one_table_has,
+    named_flags_with_empty_cells,
     shards,
+    shards_by_name,
 ]
 
 
@@ -279,6 +355,8 @@ def test_a_list_of_some_class_folders_is_refused_until_it_is_chosen():
         (["f{two}/{n}.png"], "who.csv", "file,by", "{n}.png,{kind}", r"who.csv.*label_column"),
         (["train_x/{n}.png", "test_x/{n}.png"], "train.xlsx", "", "", r"train.xlsx.*data.labels"),
         (["{n}.png"], "train.csv", "id,label", "x{n},{kind}", r"train.csv; 12 loose.*data.labels"),
+        (["images/{n}.jpg", "anno/masks/{n}.png"], "anno/train.txt", "", "{n} {k}", "image_folder"),
+        (["{kind}/{n}.png"], "results.csv", "file,class", "{n}.png,ash", "line 3 .*unlike its"),
         (["{n}.png"], "train.csv", "", '{n}.png,"{kind}', r"line 1.*quotes"),
         (["{n}.png"], "train.jsonl", "", '{{"file": "{n}.png", "label": [{hot}]}}', "row of flags"),
     ],
@@ -289,6 +367,46 @@ def test_what_could_be_misread_is_refused(folders, name, head, row, problem):
     table(name, head, row)
     with pytest.raises(InputError, match=problem):
         read()
+
+
+def test_a_test_list_of_zeros_has_no_labels():
+    images("{n}.png", "train", "test")
+    table("train.txt", "", "{n}.png {k}"), table("test.txt", "", "{n}.png 0", "test")
+    assert read() == truth("train", label="{k}")
+
+
+def test_a_lists_numbers_match_folders_with_leading_zeros():
+    images("train/00{k}/{n}.png"), images("val/{n}.png", "val")
+    table("val.csv", "file,label", "{n}.png,{k}", "val")
+    assert read() == truth("train", "val", label="00{k}")
+
+
+def test_a_flag_that_is_neither_yes_nor_no_is_named():
+    images("{n}.png"), table("train.csv", "id,a,b", "{n},{two},{k}")
+    with pytest.raises(InputError, match=r"line 4: '2' is not 0 or 1. Mend the column b"):
+        read(label_column=["a", "b"])
+
+
+def test_several_choices_in_one_cell_are_tags():
+    images("{n}.png")
+    table("labels.tsv", "image\tchoice", '{n}.png\t{{"choices": ["{kind}", "tree"]}}')
+    assert ClassificationDataModule(ROOT, multilabel=True).names == [*KINDS, "tree"]
+
+
+def test_what_the_given_list_leaves_out_is_told(caplog):
+    images("{split}/{kind}/{n}.png", "train", "val")
+    table("mine.csv", "", "{n}.png,{kind}")
+    assert read(labels="mine.csv") == truth("train")
+    assert "Taking no labels or splits from val." in caplog.text
+
+
+@pytest.mark.parametrize("name", ["val.csv", "lfw_ann.txt"])
+def test_pairs_are_no_identities(name):
+    images("train/{kind}/{n}.png"), images("others/{n}.png", "val")
+    table(name, "", "others/{n}.png,others/12.png,{two}", "val")
+    data = FaceDataModule(ROOT)
+    assert data.names == KINDS
+    assert data.split("val") is None
 
 
 def test_a_namesake_does_not_stand_in_for_a_missing_image():

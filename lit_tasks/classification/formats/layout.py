@@ -2,7 +2,6 @@
 
 import logging
 import unicodedata
-from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -36,7 +35,12 @@ def open_sources(root: Path, settings: ListSettings) -> dict[str, LabelledImages
     except NoLabels as error:
         raise InputError(f"{error} {advice(root)}") from None
     train, test = sources.get("train"), sources.get("test")
-    if train and test and folder and set(train.names).isdisjoint(test.names):
+    if (
+        train
+        and test
+        and folder
+        and {*map(_plain, train.names)}.isdisjoint(map(_plain, test.names))
+    ):
         log.warning(f"Leaving out the test split, whose labels are others: {some_of(test.names)}.")
         del sources["test"]
     return sources
@@ -124,20 +128,24 @@ def held_out(labels: np.ndarray, share: float) -> np.ndarray:
     return place_in_class < np.minimum(np.ceil(counts * share), counts - 1)[labels]
 
 
+def _plain(name: str) -> str:
+    """macOS stores an accent apart from its letter, and the folder 007 is a list's class 7."""
+    return name.lstrip("0") if name.isdecimal() else unicodedata.normalize("NFC", name)
+
+
 def with_names(
     source: LabelledImages, names: list[str], where: Path, multilabel: bool = False
 ) -> LabelledImages:
     """The same samples, labelled by the place of each class in ``names``, or by a flag for each."""
     if source.labels.ndim == 2 and not multilabel:
         raise InputError(f"{where} gives an image several classes, but the model gives it one.")
-    # macOS stores an accent apart from its letter.
-    composed = partial(unicodedata.normalize, "NFC")
-    places = {composed(name): place for place, name in enumerate(names)}
-    if unknown := [name for name in source.names if composed(name) not in places]:
+    places = {_plain(name): place for place, name in enumerate(names)}
+    exact = {name: place for place, name in enumerate(names)}
+    if unknown := [name for name in source.names if _plain(name) not in places]:
         raise InputError(
             f"{where} has classes that training lacks: {some_of(unknown)}. Rename or remove them."
         )
-    moved = np.array([places[composed(name)] for name in source.names], int)
+    moved = np.array([exact.get(name, places[_plain(name)]) for name in source.names], int)
     if not multilabel:
         return LabelledImages(source.images, moved[source.labels], names)
     labels = np.zeros((len(source.labels), len(names)), bool)

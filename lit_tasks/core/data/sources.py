@@ -22,9 +22,8 @@ def read_labelled(root: Path, settings: ListSettings, ignored: Collection[Path] 
         shards = {} if settings.labels or settings.format_1 else split_shards(root)
     splits: dict[str, LabelledImages] = {}
     for split, paths in shards.items():
-        key = None if settings.label_column is None else str(settings.label_column)
         try:
-            splits[split] = read_shards(paths, key)
+            splits[split] = read_shards(paths, settings.shard_key)
             log.info(f"The {split} split is {len(splits[split].labels):,} images of tar shards.")
         except InputError as error:
             # An archive may lie beside what was unpacked from it, and test shards may lack labels.

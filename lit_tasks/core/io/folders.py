@@ -33,6 +33,7 @@ SPLIT_NAMES = {
     "test": ("test", "testing"),
 }
 SPLIT_OF = {word: split for split, words in SPLIT_NAMES.items() for word in words}
+LIST_WORDS = re.compile(r"(label|annotation|split|list|solution|truth)s?|anno|meta(data)?|gt")
 
 
 def is_image_name(name: str) -> bool:

@@ -12,7 +12,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.io.folders import IMAGE_SUFFIXES, image_names, is_image_name, split_in
+from lit_tasks.core.io.folders import (
+    IMAGE_SUFFIXES,
+    LIST_WORDS,
+    image_names,
+    is_image_name,
+    split_in,
+    words_of,
+)
 from lit_tasks.core.io.image_table import ImageTable, read_image_table
 from lit_tasks.core.io.listings import Arrays, Stamps, cached_listing
 
@@ -40,7 +47,7 @@ class ImageFinder:
     def __init__(self, root: Path, missing_ok: bool = False, only_root: bool = False) -> None:
         self.root, self.missing_ok, self.only_root = root, missing_ok, only_root
         self._tails: dict[int, dict[str, list[str]]] = {}
-        self._entries: dict[tuple[Path, str], set[str]] = {}
+        self._listings: dict[tuple[Path, str], list[str]] = {}
 
     @cached_property
     def names(self) -> list[str]:
@@ -76,15 +83,19 @@ class ImageFinder:
             labels: Likewise, each name's label.
         """
         names, here = [name.replace("\\", "/") for name in names], table.parent
+        some = sample_of(names)
         near = here / table.stem, here, here / "images" / table.stem, here / "images"
         for folder in [self.root] if self.only_root else near:
-            if _most([self._exists(folder, name) for name in sample_of(names)]):
+            there = self._existing(folder, some)
+            if _most([name in there for name in some]):
                 return Found(folder, self._by_path(folder, names))
         options = self._by_tail(names, labels)
         inside = os.path.relpath(here, self.root) + "/"
+        # The images of a folder such as annotations/ are masks.
+        has_masks = any(map(LIST_WORDS.fullmatch, words_of(inside)))
         rules: list[Callable[[str, int], bool]] = [
             lambda path, row: f"/{path}".endswith("/" + names[row].rpartition("/")[2]),
-            lambda path, row: path.startswith(inside),
+            lambda path, row: path.startswith(inside) and not has_masks,
             lambda path, row: bool(splits) and split_in(path.rpartition("/")[0]) == splits[row],
             lambda path, row: split_in(path.rpartition("/")[0]) is None,
         ]
@@ -96,7 +107,7 @@ class ImageFinder:
             if len(own) > 1:
                 raise InputError(
                     f"{table} names {name}, which may be {self.root / min(own)} or {max(own)}. "
-                    "Move the list into its images' folder, or for labels set data.image_folder."
+                    "Remove copies, write the paths in full, or for labels set data.image_folder."
                 )
         return Found(self.root, [own[0] if own else None for own in options])
 
@@ -108,7 +119,8 @@ class ImageFinder:
             found = [one for one in below.ending_in(name) if one.count("/") == name.count("/")]
             return found[0] if len(found) == 1 else name if self.missing_ok else None
 
-        return [name if self._exists(folder, name) else respelt(name) for name in names]
+        there = self._existing(folder, names)
+        return [name if name in there else respelt(name) for name in names]
 
     def _by_tail(self, names: list[str], labels: Sequence[str]) -> list[list[str]]:
         """The images that end as each name does, once folders that are not here are dropped."""
@@ -136,15 +148,16 @@ class ImageFinder:
             self._tails[parts] = tails
         return self._tails[parts].get(_key(name), [])
 
-    def _exists(self, folder: Path, name: str) -> bool:
-        """One listing of a folder is quicker than a look at each file."""
-        parent, slash, file = name.rpartition("/")
-        place = folder, parent or slash
-        if place not in self._entries:
-            self._entries[place] = set()
-            with suppress(OSError, ValueError):
-                self._entries[place].update(os.listdir(folder / place[1]))  # noqa: PTH208
-        return file in self._entries[place] and is_image_name(file)
+    def _existing(self, folder: Path, names: Sequence[str]) -> set[str]:
+        """The images beside these. One listing of a folder is quicker than a look at each file."""
+        prefixes = {name[: name.rfind("/") + 1] for name in names}
+        for prefix in prefixes:
+            if (folder, prefix) not in self._listings:
+                self._listings[folder, prefix] = []
+                with suppress(OSError, ValueError):
+                    files = filter(is_image_name, os.listdir(folder / prefix))  # noqa: PTH208
+                    self._listings[folder, prefix] += map(prefix.__add__, files)
+        return set().union(*(self._listings[folder, prefix] for prefix in prefixes))
 
 
 def has_suffixes(table: Path) -> bool:

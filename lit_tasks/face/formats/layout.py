@@ -76,7 +76,7 @@ def read_listed(root: Path, lists: ListSettings, pair_sets: Collection[Path] = (
     if lists.format_1 or (not lists.labels and _packs(root)):
         return Listed({}, root)
     ijb = [path for path in subfolders(root)[:MAX_FOLDERS] if is_ijb(path)] if root.is_dir() else []
-    return read_labelled(root, lists, [*pair_sets, *ijb])
+    return read_labelled(root, lists._replace(beside_pairs=True), [*pair_sets, *ijb])
 
 
 def _packs(root: Path) -> tuple[str, list[Path]] | None:

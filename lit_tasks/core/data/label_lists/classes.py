@@ -17,6 +17,7 @@ from lit_tasks.core.io.tables import ITEM_SEPARATOR
 # What R, pandas, spreadsheets and databases write for an empty cell.
 NO_VALUE = re.compile(r"|\?|<?NA>?|NaT|None|(?i:#?n/a|-?nan|null|\\n|#[a-z/0]+[!?])")
 TAG_SEPARATORS = "|;, "
+WORD = re.compile(rf"""[^]['"{TAG_SEPARATORS}]+""")
 MAX_LABELS_COMPARED = 2000
 Tags = tuple[str, ...]
 
@@ -68,9 +69,7 @@ def _tag_separator(
 def _check_are_no_tags(lists: Mapping[str, Rows], written: Collection[str]) -> None:
     """Refuse a label that is made of other labels."""
     shortest = sorted(written, key=lambda label: (len(label), label))[:MAX_LABELS_COMPARED]
-    words = {
-        label: frozenset(re.split(rf"[\[\]'{TAG_SEPARATORS}]+", label)) - {""} for label in shortest
-    }
+    words = {label: frozenset(WORD.findall(label)) for label in shortest}
     for label, own in words.items():
         parts = [other for other, theirs in words.items() if theirs < own] if len(own) > 1 else []
         if parts and own == frozenset().union(*map(words.__getitem__, parts)):

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any, Self
 from lit_tasks.core.data.label_lists.columns import Columns, one_to_one
 from lit_tasks.core.data.label_lists.settings import ListSettings
 from lit_tasks.core.errors import InputError
-from lit_tasks.core.io.folders import SPLIT_OF, split_in, words_of
+from lit_tasks.core.io.folders import split_in, words_of
 from lit_tasks.core.io.image_finder import ImageFinder
 from lit_tasks.core.io.image_table import ImageTable
 
@@ -21,6 +21,8 @@ EXAMPLE = "photos/1.jpg,cat"
 PLAIN_FOLDER = re.compile(r"(image|img|photo|picture|pic|file|face)s?|data(set)?|jpe?g|png|part")
 # ImageNet's lists give each object's class with its box.
 BOXED_CLASS = re.compile(r"(\S+)(?: \d+){4}(?: \1(?: \d+){4})*")
+# Label Studio writes several choices as {"choices": ["a", "b"]}.
+KEYED_LIST = re.compile(r'\{"\w+": ?(\[.*\])\}')
 
 
 @dataclass(frozen=True)
@@ -30,41 +32,45 @@ class Rows:
     Attributes:
         root: The data's folder.
         folder: Where ``names`` start from.
-        places: Each row's list and line.
+        lists: Each row's list.
+        lines: Its line there.
         labels: Empty for a list that only assigns images to splits.
     """
 
     root: Path
     folder: Path
     names: list[str]
-    places: list[tuple[Path, int]]
+    lists: list[Path]
+    lines: list[int]
     splits: list[str | None]
     labels: list[str]
 
     @property
     def path(self) -> Path:
-        return self.places[0][0]
+        return self.lists[0]
 
     @cached_property
     def paths(self) -> list[str]:
         """The images from the root."""
         prefix = Path(os.path.relpath(self.folder, self.root)).as_posix()
-        if any(name[0] in "./" or "/." in name for name in self.names):
+        if re.search(r"/[./]", "/".join(["", *self.names])):
             root = self.root.absolute()
             return [posixpath.relpath(posixpath.join(root, prefix, n), root) for n in self.names]
         return self.names if prefix == "." else [f"{prefix}/{name}" for name in self.names]
 
     def where(self, row: int) -> str:
-        return "{}, line {}".format(*self.places[row])
+        return f"{self.lists[row]}, line {self.lines[row]}"
 
     def only(self, rows: Sequence[int]) -> Self:
         if len(rows) == len(self.names):
             return self
-        columns: list[Any] = [self.names, self.places, self.splits, self.labels]
+        columns: list[Any] = [self.names, self.lists, self.lines, self.splits, self.labels]
         kept = (column and [column[row] for row in rows] for column in columns)
         return type(self)(self.root, self.folder, *kept)
 
     def by_split(self, default: str | None) -> dict[str | None, Self]:
+        if len(set(self.splits)) == 1:
+            return {self.splits[0] or default: self}
         rows: dict[str | None, list[int]] = {}
         for row, split in enumerate(self.splits):
             rows.setdefault(split or default, []).append(row)
@@ -72,13 +78,21 @@ class Rows:
 
     def by_folder(self) -> Self:
         """The rows with each image's class folder as its label, if they lie in such."""
+        classes = (own for own in self._levels() if not all(map(is_plain_folder, set(own))))
+        return replace(self, labels=next(classes, []))
+
+    def in_split_folders(self) -> Self:
+        """The rows with each image's split folder as its split, if they lie in such."""
+        splits = list(map(split_in, next(self._levels(), [])))
+        return replace(self, splits=splits) if all(splits) and "train" in splits else self
+
+    def _levels(self) -> Iterator[list[str]]:
+        """Each image's folder, at each depth at which the images' folders differ."""
         parents = [path.rpartition("/")[0] for path in self.paths]
-        distinct = {parent: parent.split("/") for parent in parents}
+        distinct = {parent: parent.split("/") for parent in set(parents)}
         for level in zip(*distinct.values(), strict=False):
-            if len(set(level)) > 1 and not all(map(is_plain_folder, level)):
-                class_of = dict(zip(distinct, level, strict=True))
-                return replace(self, labels=[class_of[parent] for parent in parents])
-        return replace(self, labels=[])
+            if len(set(level)) > 1:
+                yield list(map(dict(zip(distinct, level, strict=True)).__getitem__, parents))
 
 
 def is_plain_folder(name: str) -> bool:
@@ -93,7 +107,8 @@ def joined(parts: Sequence[Rows]) -> Rows:
     def column(name: str) -> list:
         return [value for part in parts for value in getattr(part, name)]
 
-    return Rows(parts[0].root, parts[0].root, *map(column, ("paths", "places", "splits", "labels")))
+    columns = map(column, ("paths", "lists", "lines", "splits", "labels"))
+    return Rows(parts[0].root, parts[0].root, *columns)
 
 
 def read_list(columns: Columns, root: Path, split: str | None, places: list[int]) -> Rows:
@@ -102,10 +117,10 @@ def read_list(columns: Columns, root: Path, split: str | None, places: list[int]
     Without a column for it, a row's split is the list's, or else that of its image's folder.
     """
     table, settings = columns.table, columns.settings
-    _check_widths(table, len(columns.cells))
     listed, lines = columns.cells[columns.image], list(table.rows)
-    labels = _without_boxes(columns.labels(places)) if places else []
-    splits = _splits(columns) if columns.split is not None else [split] * len(listed)
+    _check_widths(table, len(columns.cells))
+    labels = _bare(columns.labels(places)) if places else []
+    splits = [split] * len(listed) if columns.split is None else columns.splits(columns.split)
     hints = [own or "train" for own in splits]
     folder, names = columns.finder.find(listed, table.path, hints, labels)
     found = [row for row, name in enumerate(names) if name]
@@ -115,14 +130,9 @@ def read_list(columns: Columns, root: Path, split: str | None, places: list[int]
             f"{table.path}, line {lines[row]}: there is no image {listed[row]!r} in {folder}. "
             "Correct the row, or set data.image_folder."
         )
-    all_places = [(table.path, line) for line in lines]
-    rows = Rows(root, folder, [name or "" for name in names], all_places, splits, labels).only(
-        found
-    )
-    if not any(splits):
-        tops = [split_in(path.partition("/")[0]) if "/" in path else None for path in rows.paths]
-        rows = replace(rows, splits=tops) if all(tops) and "train" in tops else rows
-    return rows
+    images, lists = [name or "" for name in names], [table.path] * len(lines)
+    rows = Rows(root, folder, images, lists, lines, splits, labels).only(found)
+    return rows if any(splits) else rows.in_split_folders()
 
 
 def label_places(columns: Columns, root: Path, split: str | None, is_meant: bool) -> list[int]:
@@ -165,18 +175,9 @@ def _check_widths(table: ImageTable, width: int) -> None:
             )
 
 
-def _splits(columns: Columns) -> list[str | None]:
-    cells = columns.cells[columns.split or 0]
-    for line, cell in zip(columns.table.rows, cells, strict=True):
-        if cell.lower() not in SPLIT_OF:
-            raise InputError(
-                f"{columns.table.path}, line {line}: {cell!r} is not train, val or test. Mend it."
-            )
-    return [SPLIT_OF[cell.lower()] for cell in cells]
-
-
-def _without_boxes(labels: Iterable[str]) -> list[str]:
-    labels = list(labels)
+def _bare(labels: list[str]) -> list[str]:
+    """The classes without what a tool wrote round them."""
     if all(map(BOXED_CLASS.fullmatch, labels)):
         return [label.partition(" ")[0] for label in labels]
-    return labels
+    lists = {label: found[1] for label in set(labels) if (found := KEYED_LIST.fullmatch(label))}
+    return [lists.get(label, label) for label in labels] if lists else labels

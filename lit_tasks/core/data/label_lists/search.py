@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
+from lit_tasks.core.data.label_lists.columns import Columns, NoSuchColumn
 from lit_tasks.core.data.label_lists.rows import Rows, joined, label_places, open_columns, read_list
 from lit_tasks.core.data.label_lists.settings import ListSettings
 from lit_tasks.core.errors import InputError, some_of
 from lit_tasks.core.io.folders import (
+    LIST_WORDS,
     SPLIT_NAMES,
     SPLIT_OF,
     contents,
@@ -22,10 +24,9 @@ from lit_tasks.core.io.image_table import NamesNoImage
 
 SHEETS = (".csv", ".tsv")
 TABLES = (*SHEETS, ".txt", ".lst", ".json", ".jsonl", ".ndjson")
-LIST_WORDS = re.compile(r"(label|annotation|split|list|solution|truth)s?|anno|meta(data)?|gt")
 OTHER_WORDS = re.compile(
     r"(licen[cs]e|readme|credit|attribution|submission|prediction|unreadable|pair|landmark"
-    r"|run|log|checkpoint)s?"
+    r"|run|log|checkpoint)s?|b?box(es)?"
 )
 MAX_DEPTH = 3
 # More folders than this are classes, and more tables than this are one for each image.
@@ -61,12 +62,16 @@ class ListSearch:
 
     Attributes:
         unlabelled: The lists that were read and only assign images to splits.
+        dividers: Those of them that gave a split its images.
+        heads: Those of the training list's labels.
     """
 
     root: Path
     finder: ImageFinder
     settings: ListSettings
     unlabelled: list[Rows] = field(default_factory=list)
+    dividers: set[Path] = field(default_factory=set)
+    heads: list[str] = field(default_factory=list)
 
     def choose(self, tables: list[Path]) -> dict[str, Rows]:
         named: dict[str | None, list[Path]] = defaultdict(list)
@@ -86,6 +91,7 @@ class ListSearch:
             is_open = split not in chosen or (everything and chosen[split] is everything)
             if is_open and (labelled := self._labelled(rows, everything, split)):
                 chosen[split] = labelled
+                self.dividers.add(rows.path)
         return chosen
 
     def _best(self, paths: list[Path]) -> Rows | None:
@@ -110,25 +116,55 @@ class ListSearch:
         try:
             columns = open_columns(path, self.finder, self.settings)
         except InputError as error:
-            looks_like_one = has_suffixes(path) or is_sheet
-            if isinstance(error, NamesNoImage) or not (looks_like_one and (is_meant or is_sheet)):
+            looks_like_one = is_sheet or (is_meant and has_suffixes(path))
+            if isinstance(error, NamesNoImage) or not looks_like_one:
                 return None
             raise
-        is_prose = len({len(row) for row in columns.table.rows.values()}) > 1 and not is_sheet
-        # A table of the classes' numbers and names may seem to name the images 0, 1 and 2.
-        has_classes = has_suffixes(path) or any(map(columns.repeats, range(len(columns.cells))))
-        if (is_prose and not is_meant) or not (has_classes or split):
-            return None
         places = []
         try:
-            places = label_places(columns, self.root, split, is_meant)
-            divides = columns.split is not None or (split and len(columns.cells) == 1)
-            return read_list(columns, self.root, split, places) if places or divides else None
+            if not self._may_be_a_list(columns, split, is_meant):
+                return None
+            places = self._label_places(columns, split, is_meant)
+            if not (places or columns.split is not None or (split and len(columns.cells) == 1)):
+                return None
+            rows = read_list(columns, self.root, split, places)
         except InputError as error:
+            is_other = isinstance(error, NoSuchColumn) and not is_meant
             # A test list without labels is not worth stopping for.
-            if isinstance(error, NamesNoImage) or (split == "test" and not places):
+            if isinstance(error, NamesNoImage) or is_other or (split == "test" and not places):
                 return None
             raise
+        if places and not is_meant:
+            _check_agrees_with_folders(rows)
+        return rows
+
+    def _may_be_a_list(self, columns: Columns, split: str | None, is_meant: bool) -> bool:
+        """Licences, logs, pairs and tables of the classes may seem to name images too."""
+        table, is_sheet = columns.table, columns.table.path.suffix.lower() in SHEETS
+        if not (is_meant or is_sheet) and len(set(map(len, table.rows.values()))) > 1:
+            return False
+        may_be_pairs = self.settings.beside_pairs and self.settings.image_column is None
+        if may_be_pairs and columns.are_pairs():
+            return False
+        if has_suffixes(table.path):
+            return True
+        if not (split or any(map(columns.repeats, range(len(columns.cells))))):
+            return False
+        is_plain_list = not table.header and (is_sheet or _is_telling(table.path.stem))
+        return self._rank(table.path) < 2 or is_plain_list or not columns.only_counts()
+
+    def _label_places(self, columns: Columns, split: str | None, is_meant: bool) -> list[int]:
+        """Other lists follow the training list: a test list's other columns are no labels."""
+        if len(columns.cells) == 1:
+            return []
+        if split in ("val", "test") and self.heads and columns.table.header:
+            places = columns.headed(self.heads)
+            if places or split == "test":
+                return places or columns.named_labels()
+        places = label_places(columns, self.root, split, is_meant)
+        if split == "train" and places and all(heads := [columns.heads[n] for n in places]):
+            self.heads = heads
+        return places
 
     def _labelled(self, rows: Rows, everything: Rows | None, split: str) -> Rows | None:
         """A split's images, with the labels of the list of all images or of their folders."""
@@ -154,6 +190,18 @@ class ListSearch:
     def _format_1_read(self, path: Path) -> bool:
         named = path.stem.lower() in (*SPLIT_OF, "labels") and path.suffix.lower() in SHEETS
         return named and path.parent == self.root and has_suffixes(path)
+
+
+def _check_agrees_with_folders(rows: Rows) -> None:
+    """A table that has the folders' classes, but for other images, may hold a model's answers."""
+    folders = rows.by_folder().labels
+    if folders and folders != rows.labels and set(rows.labels) <= set(folders):
+        row = next(n for n, label in enumerate(rows.labels) if label != folders[n])
+        raise InputError(
+            f"{rows.where(row)} labels {rows.paths[row]} {rows.labels[row]!r}, unlike its folder. "
+            f"Set data.labels to {rows.path.relative_to(rows.root)} if it is right, or to the "
+            "folder of the class folders if they are."
+        )
 
 
 def add_splits(chosen: dict[str, Rows], rows: Rows, default: str) -> None:

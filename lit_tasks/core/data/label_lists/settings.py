@@ -17,6 +17,7 @@ class ListSettings(NamedTuple):
         classes: Those that are known, and so are no sign of an empty cell.
         missing_ok: Whether a listed image may have been removed.
         format_1: Whether only the lists count that checkpoint format 1 read.
+        beside_pairs: Whether the data may also have lists of verification pairs.
     """
 
     label_heads: Collection[str]
@@ -30,6 +31,12 @@ class ListSettings(NamedTuple):
     classes: Collection[str] = ()
     missing_ok: bool = False
     format_1: bool = False
+    beside_pairs: bool = False
+
+    @property
+    def shard_key(self) -> str | None:
+        """The label's key in the ``.json`` members of tar shards."""
+        return None if self.label_column is None else str(self.label_column)
 
     def following(self, keeper: SplitKeeper) -> "ListSettings":
         """With what the weights that the data is for have settled."""

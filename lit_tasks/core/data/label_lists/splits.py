@@ -2,13 +2,14 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from lit_tasks.core.data.index import LabelledImages, max_unreadable
 from lit_tasks.core.data.label_folders import read_label_folders
 from lit_tasks.core.data.label_lists.classes import has_labels, number_labels
+from lit_tasks.core.data.label_lists.columns import one_to_one
 from lit_tasks.core.data.label_lists.rows import (
     Rows,
     is_plain_folder,
@@ -16,10 +17,19 @@ from lit_tasks.core.data.label_lists.rows import (
     open_columns,
     read_list,
 )
-from lit_tasks.core.data.label_lists.search import ListSearch, add_splits, tables_in
+from lit_tasks.core.data.label_lists.search import TABLES, ListSearch, add_splits, tables_in
 from lit_tasks.core.data.label_lists.settings import ListSettings
+from lit_tasks.core.data.webdataset import SHARD_SUFFIXES, read_shards
 from lit_tasks.core.errors import InputError, some_of
-from lit_tasks.core.io.folders import SPLIT_OF, describe_folder, split_in
+from lit_tasks.core.io.folders import (
+    SPLIT_OF,
+    contents,
+    describe_folder,
+    split_folder,
+    split_in,
+    subfolders,
+    words_of,
+)
 from lit_tasks.core.io.image_finder import ImageFinder
 from lit_tasks.core.io.paths import typed_path
 
@@ -49,26 +59,56 @@ def read_label_lists(root: Path, settings: ListSettings, ignored: Collection[Pat
     finder = ImageFinder(images, settings.missing_ok, only_root=bool(settings.image_folder))
     if given:
         given = given if isinstance(given, dict) else {"": given}
-        return Listed(_given(root, given, finder, settings), None)
+        splits = _given(root, given, finder, settings)
+        files, folders = contents(root, TABLES)
+        near = [path for path in files + folders if split_in(path.stem) not in splits]
+        _tell_of_unused(near, {root / typed_path(name) for name in given.values()})
+        return Listed(splits, None)
     tables = list(tables_in(root, ignored))
-    lists = ListSearch(root, finder, settings).choose(tables)
+    search = ListSearch(root, finder, settings)
+    lists = search.choose(tables)
     if settings.label_column is not None and not lists:
-        raise InputError(f"data.label_column is set, but no list was found. {advice(root)}")
-    lists = _checked(lists)
+        raise InputError(
+            f"No list in {root} has the data.label_column {settings.label_column}. {advice(root)}"
+        )
+    if "train" in lists and "test" in lists and set(lists["test"].labels) == {"0"}:
+        # Caffe's lists need a label, so unknown ones are 0.
+        del lists["test"]
+    lists = _named_as_the_folders(_checked(lists), root)
     if "train" in lists and not (settings.missing_ok or settings.image_folder):
         _check_coverage(lists, finder)
-    used = {path for rows in lists.values() for path, _ in rows.places}
-    if unused := [path.name for path in tables if path not in used and split_in(path.stem)]:
-        log.warning(f"Taking no labels from {some_of(unused)}. data.labels can name a list.")
+    _tell_of_unused(tables, search.dividers.union(*(rows.lists for rows in lists.values())))
     return Listed(number_labels(lists, settings), root)
 
 
 def advice(root: Path) -> str:
     """For a folder whose labels were not found."""
     return (
-        f"{describe_folder(root)} If a table has the labels, give it as data.labels, and if need "
-        "be data.image_column, data.label_column and data.image_folder."
+        f"{describe_folder(root)} Set data.labels to the folder of the class folders, or to a "
+        "table of labels, and then if need be data.image_column, data.label_column and "
+        "data.image_folder."
     )
+
+
+def _tell_of_unused(paths: Iterable[Path], used: Collection[Path]) -> None:
+    """Of those whose names speak of splits."""
+    telling = {*SPLIT_OF, "split", "splits", "partition"}
+    if unused := [p.name for p in paths if p not in used and telling & set(words_of(p.stem))]:
+        log.warning(
+            f"Taking no labels or splits from {some_of(unused)}. "
+            "data.labels can name a list or a folder for each split."
+        )
+
+
+def _named_as_the_folders(lists: dict[str, Rows], root: Path) -> dict[str, Rows]:
+    """A lone training list may number the class folders, whose names the other splits have."""
+    scored = filter(None, (split_folder(root, split) for split in ("val", "test")))
+    names = {one.name for folder in scored for one in subfolders(folder)}
+    if set(lists) != {"train"} or not names or not names.isdisjoint(lists["train"].labels):
+        return lists
+    train = lists["train"].by_folder()
+    is_alike = names <= set(train.labels) and one_to_one(train.labels, lists["train"].labels)
+    return {"train": train} if is_alike else lists
 
 
 def _existing(root: Path, name: str, setting: str) -> Path:
@@ -86,8 +126,8 @@ def _given(
         if key and key not in SPLIT_OF:
             raise InputError(f"data.labels has the key {key}. Use train, val and test.")
         split, path = SPLIT_OF.get(key), _existing(root, name, "labels")
-        if path.is_dir():
-            folders[split or "train"] = read_label_folders(path)
+        if path.is_dir() or path.name.lower().endswith(SHARD_SUFFIXES):
+            folders[split or "train"] = _folders_or_shards(path, settings)
             continue
         columns = open_columns(path, finder, settings)
         rows = read_list(columns, root, split, label_places(columns, root, split, is_meant=True))
@@ -96,6 +136,13 @@ def _given(
             raise InputError(f"{path} has no labels. Add a column of them.")
         add_splits(lists, rows, split or "train")
     return folders | number_labels(_checked(lists), settings)
+
+
+def _folders_or_shards(path: Path, settings: ListSettings) -> LabelledImages:
+    shards, folders = contents(path, SHARD_SUFFIXES) if path.is_dir() else ([path], [])
+    if shards and not folders:
+        return read_shards(shards, settings.shard_key)
+    return read_label_folders(path)
 
 
 def _checked(lists: dict[str, Rows]) -> dict[str, Rows]:
@@ -119,7 +166,7 @@ def _checked(lists: dict[str, Rows]) -> dict[str, Rows]:
 def _check_coverage(lists: Mapping[str, Rows], finder: ImageFinder) -> None:
     """Refuse to drop class folders that the lists pass over, and tell of other such images."""
     train = lists["train"]
-    listed = {path for rows in lists.values() for path in rows.paths}
+    listed = set().union(*(rows.paths for rows in lists.values()))
     if not (unlisted := Counter(map(_parent, sorted(set(finder.names) - listed)))):
         return
     seen, trained = set(map(_parent, listed)), set(map(_parent, train.paths))
