@@ -357,6 +357,7 @@ def test_a_list_of_some_class_folders_is_refused_until_it_is_chosen():
         (["{n}.png"], "train.csv", "id,label", "x{n},{kind}", r"train.csv; 12 loose.*data.labels"),
         (["images/{n}.jpg", "anno/masks/{n}.png"], "anno/train.txt", "", "{n} {k}", "image_folder"),
         (["{kind}/{n}.png"], "results.csv", "file,class", "{n}.png,ash", "line 3 .*unlike its"),
+        (["{n}.png"], "train.csv", "id,a,b,c\n-,-,-,-", "{n},{hot}", "each class its own"),
         (["{n}.png"], "train.csv", "", '{n}.png,"{kind}', r"line 1.*quotes"),
         (["{n}.png"], "train.jsonl", "", '{{"file": "{n}.png", "label": [{hot}]}}', "row of flags"),
     ],

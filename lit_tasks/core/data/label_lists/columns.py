@@ -173,14 +173,20 @@ class Columns:
         for place in (n for n in places if not self._is_flag(n)):
             self._check_values(place, YES | NO[0] | {""}, "0 or 1")
         names = [f"{self.titles[n] or number}{ITEM_SEPARATOR}" for number, n in enumerate(places)]
+        if len(set(names)) < len(names):
+            raise InputError(
+                f"{self.table.path} has the heads {some_of(self.table.header, 8)}. "
+                "Give each class its own, in the row above the first image."
+            )
         return ["".join(compress(names, flags)) for flags in self._flags(places)]
 
     def unclear(self, what: str, places: Iterable[int], setting: str) -> InputError:
         titles = (self.titles[n] or f"number {n + 1}" for n in places)
+        several = ", one-hot columns as in [a,b,c]" if setting == "label_column" else ""
         return InputError(
             f"{self.table.path} does not show which column holds the {what}: {some_of(titles, 8)}. "
-            f"Name it with data.{setting}, or set data.labels to another list or to a folder of "
-            "class folders."
+            f"Name it with data.{setting}{several}, or set data.labels to another list or to a "
+            "folder of class folders."
         )
 
     def _place(self, column: Column, setting: str) -> int:
