@@ -228,6 +228,7 @@ def a_log_and_boxes_beside_numbered_images():
     images("train/{kind}/{n}.png")
     table("train_history.csv", "epoch,loss,lr", "{n},0.{n}1,0.001")
     table("train/ash/ash_boxes.txt", "", "{n}.png 0 {two} 63 63")
+    table("out/val_classes.csv", "class,samples,accuracy", "{kind},{n},0.5")
     table("train/oak/2.txt", "", "{k} 0.5 0.5 0.2 0.2")
     return ["train"]
 
@@ -357,7 +358,7 @@ def test_a_list_of_some_class_folders_is_refused_until_it_is_chosen():
         (["{n}.png"], "train.csv", "id,label", "x{n},{kind}", r"train.csv; 12 loose.*data.labels"),
         (["images/{n}.jpg", "anno/masks/{n}.png"], "anno/train.txt", "", "{n} {k}", "image_folder"),
         (["{kind}/{n}.png"], "results.csv", "file,class", "{n}.png,ash", "line 3 .*unlike its"),
-        (["{n}.png"], "train.csv", "id,a,b,c\n-,-,-,-", "{n},{hot}", "each class its own"),
+        (["{n}.png"], "train.csv", "id,a,b,c\n-,-,-,-", "{n}.png,{hot}", "each class its own"),
         (["{n}.png"], "train.csv", "", '{n}.png,"{kind}', r"line 1.*quotes"),
         (["{n}.png"], "train.jsonl", "", '{{"file": "{n}.png", "label": [{hot}]}}', "row of flags"),
     ],

@@ -12,7 +12,7 @@ from lit_tasks.core.io.image_finder import ImageFinder, sample_of
 from lit_tasks.core.io.image_table import ImageTable, NamesNoImage
 from lit_tasks.core.io.tables import ITEM_SEPARATOR
 
-IMAGE_WORDS = {"file", "filename", "filepath", "filepaths", "id", "image", "img", "name", "path"}
+IMAGE_WORDS = re.compile(r"((file|image|img|f)?(id|name|path)|file|image|img|photo|picture)s?")
 SPLIT_HEADS = {"split", "set", "subset", "dataset", "partition", "phase"}
 SPLIT_FLAG = re.compile(f"is({'|'.join(SPLIT_OF)})(set|image)?")
 # What data sets keep beside their labels.
@@ -78,9 +78,11 @@ class Columns:
         return bool(flags) and len(named) == 2
 
     def only_counts(self) -> bool:
-        """Whether the images are bare numbers, as a log's epochs are, and no head says more."""
-        is_headed = self._is_headed_image(self.image) or self.named_labels()
-        return all(map(str.isdecimal, sample_of(self.cells[self.image]))) and not is_headed
+        """Whether the images are bare numbers, like epochs or counts, and no head says more."""
+        return self.settings.image_column is None and all(
+            all(map(str.isdecimal, sample_of(self.cells[n]))) and not self._is_headed_image(n)
+            for n in self._image_places
+        )
 
     @cached_property
     def split(self) -> int | None:
@@ -210,7 +212,7 @@ class Columns:
             )
 
     def _is_headed_image(self, place: int) -> bool:
-        return not IMAGE_WORDS.isdisjoint(words_of(self.titles[place]))
+        return any(map(IMAGE_WORDS.fullmatch, words_of(self.titles[place])))
 
     def _is_description(self, cell: str) -> bool:
         """A measurement or a caption, if its column's values do not repeat."""

@@ -52,6 +52,11 @@ def tables_in(folder: Path, ignored: Collection[Path] = (), depth: int = 0) -> I
             yield path
 
 
+def is_plainly_named(path: Path) -> bool:
+    """As train.csv and labels.txt are."""
+    return path.stem.lower() in (*SPLIT_OF, "labels")
+
+
 def _is_telling(name: str) -> bool:
     return any(word in SPLIT_OF or LIST_WORDS.fullmatch(word) for word in words_of(name))
 
@@ -139,7 +144,7 @@ class ListSearch:
         return rows
 
     def _may_be_a_list(self, columns: Columns, split: str | None, is_meant: bool) -> bool:
-        """Licences, logs, pairs and tables of the classes may seem to name images too."""
+        """Licences, logs, pairs and a run's scores by class may seem to name images too."""
         table, is_sheet = columns.table, columns.table.path.suffix.lower() in SHEETS
         if not (is_meant or is_sheet) and len(set(map(len, table.rows.values()))) > 1:
             return False
@@ -151,7 +156,7 @@ class ListSearch:
         if not (split or any(map(columns.repeats, range(len(columns.cells))))):
             return False
         is_plain_list = not table.header and (is_sheet or _is_telling(table.path.stem))
-        return self._rank(table.path) < 2 or is_plain_list or not columns.only_counts()
+        return is_plain_list or is_plainly_named(table.path) or not columns.only_counts()
 
     def _label_places(self, columns: Columns, split: str | None, is_meant: bool) -> list[int]:
         """Other lists follow the training list: a test list's other columns are no labels."""
@@ -188,7 +193,7 @@ class ListSearch:
         return 1 if any(re.fullmatch(f"({telling})(e?s)?", w) for w in words_of(path.stem)) else 2
 
     def _format_1_read(self, path: Path) -> bool:
-        named = path.stem.lower() in (*SPLIT_OF, "labels") and path.suffix.lower() in SHEETS
+        named = is_plainly_named(path) and path.suffix.lower() in SHEETS
         return named and path.parent == self.root and has_suffixes(path)
 
 

@@ -17,7 +17,13 @@ from lit_tasks.core.data.label_lists.rows import (
     open_columns,
     read_list,
 )
-from lit_tasks.core.data.label_lists.search import TABLES, ListSearch, add_splits, tables_in
+from lit_tasks.core.data.label_lists.search import (
+    TABLES,
+    ListSearch,
+    add_splits,
+    is_plainly_named,
+    tables_in,
+)
 from lit_tasks.core.data.label_lists.settings import ListSettings
 from lit_tasks.core.data.webdataset import SHARD_SUFFIXES, read_shards
 from lit_tasks.core.errors import InputError, some_of
@@ -174,7 +180,7 @@ def _check_coverage(lists: Mapping[str, Rows], finder: ImageFinder) -> None:
     in_classes = {f: n for f, n in unlisted.items() if _parent(f) in levels and not _is_plain(f)}
     dropped = [folder for folder in in_classes if folder not in seen]
     # train.csv is meant for training, whereas another list may be a few notes.
-    if train.path.stem.lower() not in (*SPLIT_OF, "labels"):
+    if not is_plainly_named(train.path):
         many = sum(in_classes.values()) > max_unreadable(len(finder.names))
         dropped = dropped or list(in_classes) * many
     if dropped:
