@@ -155,7 +155,9 @@ def test_from_a_one_hot_list_to_answers(new_run):
 def test_a_plain_loader_may_give_flags():
     torch.manual_seed(0)
     flags = (torch.rand(32, 3) < 0.5).float()
-    loader = DataLoader(TensorDataset(flags[..., None, None].expand(-1, -1, 8, 8), flags), 16)
+    loader = DataLoader(
+        TensorDataset(flags[..., None, None].expand(-1, -1, 8, 8), flags), batch_size=16
+    )
     module = ImageClassification(ConvNet(), 3, multilabel=True, lr=0.01)
     trainer = stock_trainer(max_epochs=15, enable_checkpointing=False)
     trainer.fit(module, loader, loader)

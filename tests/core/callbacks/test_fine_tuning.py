@@ -110,7 +110,7 @@ class Counted(nn.Module):
 @pytest.mark.parametrize(("scale", "passes"), [(None, 1), (2.0, 3)])
 def test_a_frozen_backbone_sees_an_image_once_and_trains_the_same_head(scale, passes):
     pixels = torch.randint(256, (12, 3, 3, 3), generator=torch.Generator().manual_seed(0)).byte()
-    loader = DataLoader(TensorDataset(pixels, torch.arange(12) % 2), 4)
+    loader = DataLoader(TensorDataset(pixels, torch.arange(12) % 2), batch_size=4)
     cached, plain = (ImageClassification(Counted(scale), 2) for _ in range(2))
     plain.net.backbone.requires_grad_(False).eval()
     for module, callbacks in ((cached, [FineTune(freeze_backbone_epochs=3)]), (plain, [])):
