@@ -131,6 +131,7 @@ class Annotations:
         from_videos: Whether the photos of each folder are frames of one video.
         in_shares: Whether the labels take every photo's sides to be ``FULL_SIDE``.
         mirror_order: Each keypoint's partner in a mirror, if the file says.
+        category_names: What the subjects are, as far as the file says.
     """
 
     path: Path
@@ -145,6 +146,7 @@ class Annotations:
     from_videos: bool = False
     in_shares: bool = False
     mirror_order: list[int] | None = None
+    category_names: list[str] = field(default_factory=list)
 
     @property
     def posed_photos(self) -> ImageFiles:

@@ -201,6 +201,7 @@ class PoseDataModule(TaskDataModule):
             "edges": skeleton["edges"],
             "mirror_order": order,
             "category_ids": skeleton["category_ids"],
+            "category_names": skeleton.get("category_names", []),
             "whole_frames": whole,
             "smallest_subject": self._setting("smallest_subject", None, 0.0, self._smallest_subject)
             if whole

@@ -18,7 +18,7 @@ Exif = Literal["auto", "upright", "stored"]
 
 
 class Preprocessing(Decoding):
-    """``PoseDataModule`` explains the settings. Three describe the skeleton.
+    """``PoseDataModule`` explains the settings. Four describe the skeleton.
 
     Attributes:
         smallest_subject: With ``whole_frames``, the least side of a box round the points, as a
@@ -32,6 +32,7 @@ class Preprocessing(Decoding):
     edges: list[tuple[int, int]]
     mirror_order: list[int] | None
     category_ids: list[Any]
+    category_names: list[str]
     whole_frames: bool
     smallest_subject: float
 

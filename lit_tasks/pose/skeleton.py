@@ -1,4 +1,4 @@
-"""What follows from a skeleton's keypoint names: mirror pairs and OKS sigmas."""
+"""What follows from a skeleton's keypoint names: mirror pairs, OKS sigmas, and whose it is."""
 
 import re
 from collections.abc import Sequence
@@ -37,12 +37,29 @@ PAIRED_PART = re.compile(
     r"|heel|toe|hip.?\d|(?<![a-z])(fore|hind|front|back)?(ear|eye|fin|leg|arm|limb)(?![a-z])"
 )
 MIDLINE = re.compile("mid|cent|between")
+PERSON = re.compile(
+    "person|people|human|pedestrian|player|athlete|child|infant|worker|(?<![a-z])(wo)?m[ae]n(?![a-z])"
+)
+ANIMAL_PART = re.compile("tail|paw|hoof|snout|wither|whisker|wing|beak|claw|fetlock|hock")
+# As they are abbreviated too.
+HUMAN_JOINTS = ("sho", "elb", "wri", "hip", "kne", "ank")
 OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
 def numbered_names(count: int) -> list[str]:
     """For labels that name no keypoints."""
     return [f"point_{number}" for number in range(count)]
+
+
+def is_human(names: Sequence[str], categories: Sequence[str]) -> bool:
+    """Whether keypoints are those of a person's body.
+
+    A macaque's have the very same names, so any categories must be people too.
+    """
+    words = " ".join(names).lower()
+    has_limbs = sum(joint in words for joint in HUMAN_JOINTS) >= 3
+    of_people = all(PERSON.search(category.lower()) for category in categories)
+    return has_limbs and of_people and not ANIMAL_PART.search(words)
 
 
 def oks_sigmas(

@@ -58,7 +58,10 @@ def parse_coco(
     files = [image["file_name"] for image in document["images"]]
     sample = poses.boxes.images[:20].tolist() or [0]
     photos = locate_photos(files, sizes, sample, folders, folders[-1])
-    return Annotations(path, names, edges, photos, poses, image_ids, category_ids)
+    kinds = [str(category["name"]) for category in categories if category.get("name")]
+    return Annotations(
+        path, names, edges, photos, poses, image_ids, category_ids, category_names=kinds
+    )
 
 
 def _unnamed(listed: list[Record], annotations: list[Record]) -> list[Record]:

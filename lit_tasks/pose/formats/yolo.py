@@ -107,6 +107,7 @@ class YoloData:
             list(range(self._classes)),
             mirror_order=self._mirror_order(),
             in_shares=True,
+            category_names=self._class_names,
         )
 
     def _locate(self, entry: str, *beside: Path) -> Path | None:
@@ -180,11 +181,15 @@ class YoloData:
         points = np.dstack([FULL_SIDE * xy, flags])
         return Poses.of(images, table[:, 0].astype(int), FULL_SIDE * xywh, points)
 
+    @property
+    def _class_names(self) -> list[str]:
+        names = self.fields.get("names")
+        names = list(names.values()) if isinstance(names, dict) else names
+        return list(map(str, names)) if isinstance(names, list) else []
+
     @cached_property
     def _classes(self) -> int:
-        names, count = self.fields.get("names"), self.fields.get("nc")
-        if isinstance(names, list | dict):
-            return len(names)
+        count = len(self._class_names) or self.fields.get("nc")
         return count if isinstance(count, int) else 1
 
     def _names(self) -> list[str]:
