@@ -18,7 +18,12 @@ SIDES = 320, 1280
 
 
 def with_overlay(
-    source: Source, frames: Iterator[Frame], draw: Draw, folder: Path, stride: int
+    source: Source,
+    frames: Iterator[Frame],
+    draw: Draw,
+    folder: Path,
+    stride: int,
+    legend: Callable[[int], np.ndarray],
 ) -> Iterator[Frame]:
     """Pass one source's frames on, and write its labelled picture or video into ``folder``."""
 
@@ -26,7 +31,7 @@ def with_overlay(
         scale = float(np.clip(max(image.shape[:2]), *SIDES) / max(image.shape[:2]))
         rows, columns = (max(1, round(side * scale)) for side in image.shape[:2])
         draw(picture := resize(image, (rows, columns)).copy(), scale, frame)
-        return picture
+        return np.hstack([picture, legend(rows)])
 
     def target(suffix: str) -> Path:
         # The whole name, so that 1.png and 1.jpg stay apart.

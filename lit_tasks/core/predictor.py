@@ -78,12 +78,15 @@ class Predictor(Generic[Module]):
         columns: The names of ``cells``.
         embeds: Whether each answer has an ``embedding``, for ``embeddings.npy``.
         draws_photos: Whether photos get an overlay, as videos do.
+        extras: The files and folders that ``write`` makes beside the one that it returns.
+            A folder's name ends in a slash.
     """
 
     batch_size = 64
     columns: Sequence[str] = ()
     embeds = False
     draws_photos = False
+    extras: Sequence[str] = ()
 
     def __init__(self, module: Module) -> None:
         self.module = folded(module, module.example_pixels(1))
@@ -138,6 +141,10 @@ class Predictor(Generic[Module]):
 
     def draw(self, picture: np.ndarray, scale: float, frame: Frame) -> None:
         """Draw a frame's answers on a copy of it that is ``scale`` times its size."""
+
+    def legend(self, height: int) -> np.ndarray:
+        """A panel to join to the right of a picture of that height."""
+        return np.zeros((height, 0, 3), np.uint8)
 
     def rows(self, frame: Frame) -> list[Any]:
         """The answers that get a row. A task may add one for a frame that has none."""
@@ -244,6 +251,7 @@ class Predictor(Generic[Module]):
         self._has_videos = videos > 0
         folder = ResultFolder(output, 0, 1)
         pictures = folder.overlay_folder() if overlays and (videos or self.draws_photos) else None
+        folder.check_folders(self.extras)
         leave_group_at_exit()
         fabric.launch()
         folder = ResultFolder(output, fabric.global_rank, fabric.world_size)
@@ -306,7 +314,7 @@ class Predictor(Generic[Module]):
             count = 0
             for source, own in by_source(self._frames(sources, stride)):
                 if pictures and (source.is_video or self.draws_photos):
-                    own = with_overlay(source, own, self.draw, pictures, stride)
+                    own = with_overlay(source, own, self.draw, pictures, stride, self.legend)
                 yield from own
                 count += 1
             folder.add_count(count)
@@ -324,7 +332,7 @@ class Predictor(Generic[Module]):
         table = self.write(folder.lines("records"), folder.staging)
         for problem in problems[:FAULTS_LOGGED]:
             log.warning(problem)
-        return Predicted(count, len(problems), folder.publish(table))
+        return Predicted(count, len(problems), folder.publish(table, self.extras))
 
 
 def check_counts(**counts: int | None) -> None:

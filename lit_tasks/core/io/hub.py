@@ -9,6 +9,12 @@ from lit_tasks.core.io.paths import typed_path
 MODELS_VARIABLE = "LIT_TASKS_MODELS"
 
 
+def local_model(name: str) -> Path | None:
+    """The file or folder of that name in ``LIT_TASKS_MODELS``, if there is one."""
+    folder = os.environ.get(MODELS_VARIABLE)
+    return own if folder and (own := typed_path(folder) / name).exists() else None
+
+
 def pretrained_file(source: str | Path) -> Path:
     """The file at a path, or the one that ``owner/repository/file`` names on the hub.
 
@@ -22,9 +28,7 @@ def pretrained_file(source: str | Path) -> Path:
         raise InputError(
             f"There is no file {path}. Give a path, or owner/repository/file on the hub."
         )
-    if (folder := os.environ.get(MODELS_VARIABLE)) and (
-        own := typed_path(folder) / path.name
-    ).is_file():
+    if own := local_model(path.name):
         return own
     # It is slow to import.
     from huggingface_hub import hf_hub_download

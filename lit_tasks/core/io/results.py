@@ -20,6 +20,16 @@ OVERLAYS = "overlays"
 
 
 @dataclass(frozen=True)
+class _JsonLines:
+    files: list[Path]
+
+    def __iter__(self) -> Iterator[Any]:
+        for path in self.files:
+            with path.open() as file:
+                yield from map(json.loads, file)
+
+
+@dataclass(frozen=True)
 class ResultFolder:
     """Each rank adds to files of its own in a hidden folder, which one rank then joins."""
 
@@ -33,12 +43,14 @@ class ResultFolder:
 
     def overlay_folder(self) -> Path:
         """Where to stage pictures. They may not join a folder of the user's own."""
-        final = self.path / OVERLAYS
-        if final.is_file() or (final.exists() and (files_in(final, "*") or subfolders(final))):
-            raise InputError(
-                f"{final} has files of yours. Use another --output, or --overlays false."
-            )
+        self.check_folders([f"{OVERLAYS}/"], ", or --overlays false")
         return self.staging / OVERLAYS
+
+    def check_folders(self, names: Sequence[str], other_remedy: str = "") -> None:
+        """Refuse if a name that ends in a slash is taken by anything but a folder of results."""
+        for final in (self.path / name for name in names if name.endswith("/")):
+            if final.is_file() or (final.exists() and (files_in(final, "*") or subfolders(final))):
+                raise InputError(f"{final} has files of yours. Use another --output{other_remedy}.")
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -72,36 +84,34 @@ class ResultFolder:
     def add_fault(self, name: str, error: InputError) -> None:
         self._append("faults", [(name, str(error))])
 
-    def lines(self, kind: str) -> Iterator[Any]:
-        """All ranks' ``records``, ``counts`` or ``faults``, in order."""
-        for part in self._parts(kind):
-            with part.open() as file:
-                yield from map(json.loads, file)
+    def lines(self, kind: str) -> Iterable[Any]:
+        """All ranks' ``records``, ``counts`` or ``faults``, in order, read anew for each pass."""
+        return _JsonLines(list(self._parts(kind)))
 
-    def publish(self, table: Path) -> list[Path]:
-        """Move a staged table into the folder, with the embeddings, faults and overlays."""
-        staged = [table]
-        if shape := next(self.lines("shape"), None):
+    def publish(self, table: Path, extras: Sequence[str] = ()) -> list[Path]:
+        """Move a staged table into the folder, with its extras, embeddings, faults and overlays."""
+        staged = [table, *(self.staging / name for name in extras)]
+        if shape := next(iter(self.lines("shape")), None):
             staged.append(self._join_embeddings(shape))
         if faults := list(self.lines("faults")):
             staged.append(write_csv(self.staging / UNREADABLE, [("path", "problem"), *faults]))
-        overlays = self._move_overlays()
+        overlays = [self._move(one) for one in [self.staging / OVERLAYS] if one.exists()]
         # Only now that all is on disk. The table goes first and comes last, so that even a kill
         # leaves none beside another run's rows.
         companions = [UNREADABLE, *[EMBEDDINGS] * (table.suffix == ".csv")]
-        for name in (table.name, *companions):
+        for name in (table.name, *companions, *(one.name for one in staged if one.is_file())):
             (self.path / name).unlink(missing_ok=True)
-        return [file.replace(self.path / file.name) for file in reversed(staged)][::-1] + overlays
+        return [self._move(one) for one in reversed(staged)][::-1] + overlays
 
-    def _move_overlays(self) -> list[Path]:
-        """They join those of earlier runs, in a folder that no listing takes for data."""
-        staged, final = self.staging / OVERLAYS, self.path / OVERLAYS
-        if not staged.exists():
-            return []
+    def _move(self, staged: Path) -> Path:
+        """A folder's files join those of earlier runs, and no listing takes them for data."""
+        final = self.path / staged.name
+        if staged.is_file():
+            return staged.replace(final)
         final.mkdir(exist_ok=True)
         (final / OWN_MARK).touch()
         shutil.copytree(staged, final, copy_function=shutil.move, dirs_exist_ok=True)
-        return [final]
+        return final
 
     def _append(self, kind: str, values: Iterable[Any]) -> None:
         with (self.staging / f"{kind}-{self.rank}").open("a") as file:

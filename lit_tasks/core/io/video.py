@@ -66,7 +66,8 @@ class Video:
                 # Some containers have no stamp for their last frames.
                 time = stamp if stamp > time or not count else time + 1 / self.fps
                 if count % stride == 0:
-                    image = cv2.cvtColor(capture.retrieve()[1], cv2.COLOR_BGR2RGB)
+                    image = capture.retrieve()[1]
+                    cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image)
                     yield VideoFrame(count, round(time, 6), image)
                 count, failures = count + 1, 0
         if not count:
