@@ -22,7 +22,7 @@ from lit_tasks.core.nn.layers import batch_norms
 from lit_tasks.face import align_face
 from lit_tasks.face.alignment import TEMPLATE
 from lit_tasks.inference import exporting
-from lit_tasks.pose import TransPoseR, detector
+from lit_tasks.pose import TransPoseR
 from tests.answers import SCORES, inputs_of, table
 from tests.support import HEADLINES, LIT_TASKS, REPO, TASKS, Run, finish, refusal, start
 
@@ -318,7 +318,7 @@ def test_a_detectors_people_are_posed_once_each(runs, monkeypatch):
                 }
             ]
 
-    monkeypatch.setattr(detector.models, "get_model", lambda *_, **__: Found())
+    monkeypatch.setattr(models, "get_model", lambda *_, **__: Found())
     photo = next(runs["pose"].root.glob("images/**/*.*"))
     predict(runs["pose"].path(), photo, "--detector=fcos_resnet50_fpn")
     assert [p["source_box"] for p in json.loads(Path("out/results.json").read_text())] == [

@@ -64,6 +64,9 @@ def predict(
     segmenter_weights: str | Path | None = None,
     align: bool | None = None,
     save_gallery: str | Path | None = None,
+    detect_every: float | None = None,
+    smooth: int | None = None,
+    detector_threshold: float | None = None,
 ) -> Predicted:
     """Run trained weights on a file or a folder.
 
@@ -78,9 +81,10 @@ def predict(
             By default it follows from stranger_rate.
         landmarks: Face: a table of each image's five points, to align it by.
         boxes: Pose: COCO annotations or a detector's results.
-        detector: Pose: a torchvision detector of people, such as fasterrcnn_resnet50_fpn_v2.
+        detector: Pose: what finds people. One of torchvision's detectors, or one of transformers'
+            as owner/repository or a folder. A human model's default is fasterrcnn_resnet50_fpn_v2.
             Face: YuNet's file, or its name on the hub.
-        detector_weights: Pose: its weights as a file, in place of the download.
+        detector_weights: Pose: a torchvision detector's weights, in place of the download.
         overlays: False to write no labelled videos or pictures.
         batch_size: The subjects of a batch; by default 64 images, 32 poses or 8 sequences.
         accelerator: cpu, cuda or mps; by default the best at hand.
@@ -99,6 +103,10 @@ def predict(
         align: Face: true to find the faces in photos, false to take each image as one aligned
             face. By default it follows the checkpoint.
         save_gallery: Face: an .npz file to keep the embedded gallery in, to give as gallery later.
+        detect_every: Pose: the most seconds of a video between two detections; 0.5 by default,
+            and 0 for every frame.
+        smooth: Pose: smooth each track over this many frames, an odd number from 5.
+        detector_threshold: Pose: the score from which a box is a person; 0.5, or 0.9 for DETR.
     """
     options = {name: value for name, value in locals().items() if name not in SHARED_ARGUMENTS}
     check_counts(batch_size=batch_size, devices=devices, stride=stride)

@@ -1,5 +1,6 @@
 """Top-down pose estimation."""
 
+from lit_tasks.pose.answers import Pose
 from lit_tasks.pose.codecs.base import Codec
 from lit_tasks.pose.codecs.dark import DARKCodec
 from lit_tasks.pose.codecs.hrnet import HRNetCodec
@@ -21,6 +22,7 @@ __all__ = [
     "HRNetCodec",
     "HeatmapMSE",
     "KeypointScores",
+    "Pose",
     "PoseDataModule",
     "PoseEstimation",
     "SimpleBaseline",

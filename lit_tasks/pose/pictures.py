@@ -8,11 +8,18 @@ import cv2
 import numpy as np
 from torch import Tensor
 
+from lit_tasks.core.io.drawing import PALETTE, WHITE, Colour, colour_of
 from lit_tasks.core.io.images import resize
 from lit_tasks.core.io.pictures import displayable, write_grid
 
 Edges = Sequence[Sequence[int]]
-WHITE, GREEN = (255, 255, 255), (40, 255, 40)
+GREEN = (40, 255, 40)
+SHAPES = [
+    np.array(cv2.ellipse2Poly((0, 0), (100, 100), turn, 0, 360, 360 // corners)) / 100 * size
+    for corners, turn, size in ((12, 0, 1), (3, -90, 1.5), (4, 45, 1.3))
+]
+"""The outlines of a disc, a triangle and a square that look as large."""
+DISTINCT_MARKS = len(PALETTE) * len(SHAPES)
 SHOWN_POSES, SHOWN_HEATMAPS = 16, 4
 POSE_HEIGHT, HEATMAP_HEIGHT = 256, 128
 
@@ -22,19 +29,29 @@ def draw_skeleton(
     points: np.ndarray,
     shown: np.ndarray,
     edges: Edges,
-    colour: tuple[int, int, int] | None = None,
+    colour: Colour | None = None,
+    radius: int | None = None,
 ) -> None:
-    """Draw in one colour, or by default with white lines and a colour for each keypoint."""
-    hues = np.linspace(0, 255, len(points)).astype(np.uint8)
-    colours = cv2.applyColorMap(hues, cv2.COLORMAP_RAINBOW).reshape(-1, 3).tolist()
+    """Draw in one colour, or by default with white lines and each keypoint's own mark."""
     places = np.nan_to_num(points).clip(-1e4, 1e4).round().astype(int).tolist()
     for a, b in edges:
         if shown[a] and shown[b]:
             cv2.line(picture, places[a], places[b], colour or WHITE, 1, cv2.LINE_AA)
-    radius = max(2, len(picture) // 80)
-    for index in np.flatnonzero(shown):
-        paint, thickness = (colour, 1) if colour else (colours[index], cv2.FILLED)
-        cv2.circle(picture, places[index], radius, paint, thickness, cv2.LINE_AA)
+    radius = radius or max(2, len(picture) // 80)
+    for index in np.flatnonzero(shown).tolist():
+        if colour:
+            cv2.circle(picture, places[index], radius, colour, 1, cv2.LINE_AA)
+        else:
+            draw_mark(picture, places[index], index, radius)
+
+
+def draw_mark(picture: np.ndarray, place: Sequence[int], index: int, radius: int) -> None:
+    """A keypoint's colour and shape. Those past ``DISTINCT_MARKS`` are small white dots."""
+    if index >= DISTINCT_MARKS:
+        cv2.circle(picture, place, 1, WHITE, cv2.FILLED, cv2.LINE_AA)
+        return
+    outline = (SHAPES[index // len(PALETTE)] * radius + place).round().astype(np.int32)
+    cv2.fillConvexPoly(picture, outline, colour_of(index), cv2.LINE_AA)
 
 
 class Scored(NamedTuple):
