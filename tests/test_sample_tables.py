@@ -89,7 +89,7 @@ def test_a_plain_loaders_samples_go_by_their_numbers(multilabel):
     targets = (
         torch.eye(3)[labels] + torch.eye(3)[2] * (labels < 2)[:, None] if multilabel else labels
     )
-    loader = DataLoader(TensorDataset(torch.rand(7, 3, 8, 8), targets), 3)
+    loader = DataLoader(TensorDataset(torch.rand(7, 3, 8, 8), targets), batch_size=3)
     module = ImageClassification(ConvNet(), 3, multilabel=multilabel)
     stock_trainer(callbacks=[WriteReports()]).validate(module, loader, verbose=False)
     truths = ["0|2", "1|2", "2"] if multilabel else "012"

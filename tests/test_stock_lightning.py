@@ -132,7 +132,7 @@ def test_the_val_loss_of_faces_picks_each_true_pair_from_among_the_false():
     dataset = TensorDataset(pixels, ids)
     dataset.pairs = np.array([[0, 1, 1], [0, 2, 0], [1, 3, 0]])
     module = small_module("face").eval()
-    (scores,) = stock_trainer().validate(module, DataLoader(dataset, 4), verbose=False)
+    (scores,) = stock_trainer().validate(module, DataLoader(dataset, batch_size=4), verbose=False)
     unit = module.predict_step(pixels)
     logits = 64 * (unit[[0, 0, 1]] * unit[[1, 2, 3]]).sum(1)
     assert scores["val/loss"] == pytest.approx(-logits.log_softmax(0)[0].item(), rel=1e-3)

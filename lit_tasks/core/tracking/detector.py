@@ -1,6 +1,6 @@
 """Boxes of people, from one of torchvision's or transformers' object detectors."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,10 @@ import torch
 from torch import Tensor
 from torchvision import models, ops
 
-from lit_tasks.core.checkpoint.format import read_checkpoint
-from lit_tasks.core.checkpoint.weights import load_weights
 from lit_tasks.core.errors import InputError, check_fractions, some_of
-from lit_tasks.core.io.hub import MODELS_VARIABLE, local_model
 from lit_tasks.core.io.images import channels_first
 from lit_tasks.core.io.paths import typed_path
+from lit_tasks.core.tracking.pretrained import torchvision_model, transformers_source
 
 DEFAULT_DETECTOR = "fasterrcnn_resnet50_fpn_v2"
 HUB_EXAMPLE = "facebook/detr-resnet-50"
@@ -76,20 +74,7 @@ class _Torchvision:
     person, threshold = 1, THRESHOLD
 
     def __init__(self, name: str, weights: Path | None) -> None:
-        published = models.get_model_weights(name).DEFAULT
-        weights = weights or local_model(PurePosixPath(published.url).name)
-        try:
-            self.net = models.get_model(
-                name, weights=None if weights else published, weights_backbone=None
-            ).eval()
-        except OSError as error:
-            raise InputError(
-                f"Cannot download {published.url}: {error}. Fetch it elsewhere, and give it as "
-                f"--detector_weights or set {MODELS_VARIABLE} to its folder. Or take a detector "
-                f"from the hub, as with --detector {HUB_EXAMPLE}."
-            ) from error
-        if weights:
-            load_weights(self.net, read_checkpoint(weights).weights, weights)
+        self.net = torchvision_model(name, weights, "detector")
 
     def __call__(self, pixels: Tensor) -> dict[str, Tensor]:
         return self.net.to(pixels.device)([pixels / 255])[0]
@@ -97,15 +82,9 @@ class _Torchvision:
 
 class _Transformers:
     def __init__(self, name: str) -> None:
-        try:
+        with transformers_source(name, "detector") as source:
             from transformers import AutoImageProcessor, AutoModelForObjectDetection
-        except ImportError as error:
-            raise InputError(
-                f'The detector {name} needs transformers: pip install "lit_tasks[detect]".'
-            ) from error
-        path = typed_path(name)
-        source = str(path if path.is_dir() else local_model(path.name) or name)
-        try:
+
             # Neither a repository's code nor its pickles are run.
             loaded: Any = AutoModelForObjectDetection.from_pretrained(
                 source,
@@ -115,14 +94,6 @@ class _Transformers:
                 output_loading_info=True,
             )
             self.processor = AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
-        # Which errors it raises depends on the model, and on the hub's HTTP library.
-        except Exception as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise InputError(
-                f"Cannot load the detector {name}: {reason} Give one of transformers' own object "
-                f"detectors, with safetensors weights. Without the hub, fetch the folder "
-                f"{path.name} elsewhere, and set {MODELS_VARIABLE} to its parent."
-            ) from error
         self.net, report = loaded
         if missing := report["missing_keys"]:
             raise InputError(f"{name} lacks the weights {some_of(missing, 3)}. Use a trained one.")

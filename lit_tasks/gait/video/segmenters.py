@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 from torchvision import models
 
-from lit_tasks.core.checkpoint.format import read_checkpoint
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.images import channels_first
+from lit_tasks.core.tracking.pretrained import torchvision_model, transformers_source
 from lit_tasks.gait.video.figures import Figure, figures_in
 
 Segmenter = Callable[[np.ndarray], list[Figure]]
@@ -57,20 +57,8 @@ def instance_figures(masks: list[np.ndarray]) -> list[Figure]:
 
 
 def _mask_rcnn(name: str, weights: Path | None, device: torch.device) -> Segmenter:
-    try:
-        net = models.get_model(name, weights=None if weights else "DEFAULT", weights_backbone=None)
-    except OSError as error:
-        raise InputError(
-            f"Cannot download the weights of {name}: {error}. Give --segmenter_weights."
-        ) from error
-    try:
-        if weights:
-            # The net itself renames the layers of the older published file.
-            net.load_state_dict(read_checkpoint(weights).weights)
-    except RuntimeError as error:
-        raise InputError(f"{weights} does not fit {name}. Give its COCO weights.") from error
+    net = torchvision_model(name, weights, "segmenter").to(device)
     net.roi_heads.score_thresh = MIN_SCORE
-    net.eval().to(device)
 
     def segment(image: np.ndarray) -> list[Figure]:
         (found,) = net([channels_first(image).to(device) / 255])
@@ -81,29 +69,18 @@ def _mask_rcnn(name: str, weights: Path | None, device: torch.device) -> Segment
 
 
 def _transformers(name: str, device: torch.device) -> Segmenter:
-    try:
+    with transformers_source(name, "segmenter") as source:
         from transformers import pipeline
-    except ImportError as error:
-        raise InputError(
-            f'{name} needs transformers. Run pip install "lit_tasks[detect]".'
-        ) from error
-    try:
+
         # Neither a repository's code nor its pickles are run.
         model = pipeline(
             "image-segmentation",
-            name,
+            source,
             device=device,
             dtype=torch.float32,
             trust_remote_code=False,
             model_kwargs={"use_safetensors": True},
         )
-    # Which errors it raises depends on the model, and on the hub's HTTP library.
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"Cannot load {name} as a segmentation model: {reason} Check the "
-            "name, or fetch the model elsewhere and give its folder."
-        ) from error
     if PERSON_LABELS.isdisjoint(map(str.lower, (model.model.config.id2label or {}).values())):
         raise InputError(f"{name} has no class 'person'. Choose another --segmenter.")
 

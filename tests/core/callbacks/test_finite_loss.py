@@ -30,7 +30,7 @@ def fit(callback, fp16, steps=60):
     plugins = [MixedPrecision("16-mixed", "cpu")] * fp16
     callbacks = [FiniteLoss(), callback, Checkpoints()]
     trainer = stock_trainer(max_steps=steps, plugins=plugins, callbacks=callbacks)
-    data = DataLoader(TensorDataset(torch.rand(8, 1, 2, 2), torch.arange(8) % 2), 4)
+    data = DataLoader(TensorDataset(torch.rand(8, 1, 2, 2), torch.arange(8) % 2), batch_size=4)
     trainer.fit(ImageClassification(nn.Sequential(nn.Flatten(), nn.Linear(4, 2)), 2), data)
     return trainer
 
