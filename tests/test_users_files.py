@@ -291,9 +291,9 @@ def test_past_a_few_damaged_files_the_run_stops(new_run, tiny, capsys):
 
 def test_one_fault_in_millions_is_no_large_share_but_a_bad_disk_is():
     tally, batch = loaders.Unreadable(5_000_000), [range(128)]
-    assert tally.note(batch, [f"fault {n}" for n in range(100)]) is batch
+    assert tally.note(batch, {n: f"fault {n}" for n in range(100)}) is batch
     with pytest.raises(InputError, match="101"):
-        tally.note(batch, ["one more"])
+        tally.note(batch, {100: "one more"})
 
 
 def test_a_fault_on_another_rank_ends_the_run_with_its_message(new_run, tiny):

@@ -11,6 +11,7 @@ from lit_tasks.core.inspection import inspect_data
 from lit_tasks.core.io.folders import picture_folder
 from lit_tasks.core.module import SMALLEST_COUNT
 from lit_tasks.runs.config import Config
+from lit_tasks.runs.effort import choose
 
 LISTED = 10
 
@@ -25,6 +26,8 @@ def run(args: list[str]) -> None:
         data.follow(
             Provenance(None, config.build_module(SMALLEST_COUNT).preprocessing), "fine_tune"
         )
+        if config.settings.effort is not None:
+            choose(config, parser.parse_args(args, defaults=False), data)
         data.split("train")
         picture = picture_folder(config.folder.pictures) / "inspect_batch.png"
         found = inspect_data(data, picture, config.settings.limit)

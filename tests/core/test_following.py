@@ -115,7 +115,7 @@ def test_what_is_missing_is_named(monkeypatch):
     monkeypatch.setattr(models, "get_model", offline)
     with pytest.raises(InputError, match=r"lit_tasks\[detect\]"):
         Detector("owner/name")
-    with pytest.raises(InputError, match=r"no route.*LIT_TASKS_MODELS.*facebook/detr"):
+    with pytest.raises(InputError, match=r"no route.*LIT_TASKS_MODELS.*from the hub"):
         Detector()
     with pytest.raises(InputError, match="no detector 'yolo'"):
         Detector("yolo")

@@ -60,8 +60,8 @@ def _list(folder: Path, stamps: Stamps) -> Arrays:
 def _check_are_no_splits(folder: Path, found: dict[str, list[str]]) -> None:
     """``seg_train/<class>/`` and ``seg_test/<class>/`` would pass for two classes."""
     named = [name for name in found if split_in(name)]
-    # A flat folder among other classes may hold pictures of trains or test tubes.
-    if len(named) < len(found):
+    # A flat folder among other classes may hold pictures of trains, or of the person test_07.
+    if len(set(map(split_in, named))) < len(found):
         named = [name for name in named if all("/" in one for one in found[name])]
     if len(splits := set(map(split_in, named))) > 1 and "train" in splits:
         raise NoLabels(
