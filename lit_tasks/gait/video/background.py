@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from lit_tasks.gait.video.figures import Figure, figures_in, pieces_of
+from lit_tasks.gait.video.matting import matted
 
 # A pixel has changed above this many grey levels, and this many times the frame's noise.
 MIN_CONTRAST, NOISE_FACTOR = 12, 4
@@ -58,12 +59,13 @@ class Background:
             bodies[place] |= _without_shadow(
                 piece.mask, image[place], scene[place], contrast[place]
             )
-        # What is faint all over is a shadow alone, or the trace of someone who stood there.
-        return [
-            one
-            for one in figures_in(bodies)
-            if contrast[one.place][one.mask].mean() > 2 * MIN_CONTRAST
-        ]
+        outlined = np.zeros_like(bodies)
+        for rough in figures_in(bodies):
+            # What is faint all over is a shadow alone, or the trace of someone who stood there.
+            if contrast[rough.place][rough.mask].mean() > 2 * MIN_CONTRAST:
+                figure = matted(rough, image, scene)
+                outlined[figure.place] |= figure.mask
+        return figures_in(outlined)
 
     def _is_other_view(self, image: np.ndarray) -> bool:
         """Whether the fine detail differs in most of the cells that have any."""

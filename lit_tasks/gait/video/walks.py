@@ -194,8 +194,12 @@ class Walks:
     def _silhouette(self, figure: Figure) -> np.ndarray | None:
         if figure.hidden or not figure.is_upright or figure.has_two_heads:
             return None
-        margins = (0, 0), (figure.height // 2,) * 2
-        return align_silhouette(np.pad(figure.mask * np.uint8(255), margins), self.size)
+        # At its place in the frame's width, it is resampled as a saved silhouette would be.
+        left, _, width, _ = figure.box
+        margins = (0, 0), (left, self.scene.shape[1] - left - width)
+        aligned = align_silhouette(np.pad(figure.mask * np.uint8(255), margins), self.size)
+        # A view would keep the whole width in memory.
+        return None if aligned is None else aligned.copy()
 
     def _end(self, key: int) -> None:
         del self._tracker.tracks[key]
