@@ -35,9 +35,10 @@ def matted(figure: Figure, image: np.ndarray, scene: np.ndarray) -> Figure:
     mask = np.zeros(seen.shape[:2], np.uint8)
     mask[top - y :, left - x :][:height, :width] = figure.mask
     mask = _closed(mask, BELT)
+    # The scene as it is now, with the shadow that lies round the figure.
+    back = empty + _nearby(seen - empty, 1 - mask, SHADE_REACH)
     for _ in range(ROUNDS):
         front = _nearby(seen, mask, FIGURE_REACH)
-        back = empty + _nearby(seen - empty, 1 - mask, SHADE_REACH)
         # From -1 at the scene's colour to 1 at the figure's.
         step = front - back
         vote = _dot(step, 2 * seen - front - back) / (_dot(step, step) + NOISE**2)
