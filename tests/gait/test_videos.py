@@ -19,6 +19,7 @@ from lit_tasks.gait import Reranking, demo, pack_silhouettes
 from lit_tasks.gait.formats.store import open_store
 from lit_tasks.gait.preprocessing import align_silhouette
 from lit_tasks.gait.video import walks
+from lit_tasks.gait.video.background import Background
 from lit_tasks.gait.video.segmenters import instance_figures
 from lit_tasks.inference import load_predictor
 from tests.answers import table
@@ -80,6 +81,17 @@ def test_a_walker_is_cut_out_from_the_first_frame_without_shadow_or_light():
     assert found.frames[0] == 0
     assert len(found.frames) > 30
     assert overlaps(found, masks).mean() > 0.85
+
+
+def test_an_outline_is_true_to_the_pixel_in_dark_and_pale_clothes_with_a_narrow_gap():
+    scene, mask = STREET[:, :COLUMNS] // 4 + 120, np.zeros((ROWS, COLUMNS), bool)
+    mask[10:80, 90:110], mask[50:80, 99:101] = True, False
+    clothes = np.where(np.arange(ROWS)[:, None, None] < 30, (205, 150, 120), (20, 20, 60))
+    alpha = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), 0.7)[..., None]
+    image = (scene + alpha * (clothes - scene)).astype(np.uint8)
+    (figure,) = Background([scene] * 3).figures(image)
+    assert figure.box == (90, 10, 20, 70)
+    assert (figure.mask != mask[figure.place]).sum() < 10
 
 
 def test_a_walker_who_comes_straight_on_does_not_become_background():
