@@ -11,7 +11,7 @@ from lit_tasks.gait.nets.gaitpart import GaitPart
 from lit_tasks.gait.nets.plain import GaitBaseline, GaitSet
 from lit_tasks.gait.nets.resnets import DeepGaitV2, GaitBase
 from lit_tasks.gait.prepare import pack_silhouettes
-from lit_tasks.gait.transforms import RandomPerspective
+from lit_tasks.gait.transforms import RandomOutline, RandomPerspective
 
 __all__ = [
     "DeepGaitV2",
@@ -25,6 +25,7 @@ __all__ = [
     "GaitSet",
     "PartClassifier",
     "Protocol",
+    "RandomOutline",
     "RandomPerspective",
     "Reranking",
     "batch_all_triplet",

@@ -78,6 +78,32 @@ class RandomPerspective(Rebuildable, nn.Module):
         return sometimes(self.probability, F.grid_sample(clips, grid, align_corners=False), clips)
 
 
+class RandomOutline(Rebuildable, nn.Module):
+    """Move a figure's outline and open holes in it, as an imperfect segmentation does.
+
+    Args:
+        probability: The share of clips that are changed.
+        shift: How far the outline moves in or out at most, in about pixels.
+        holes: The share of a frame that is lost, in patches.
+    """
+
+    def __init__(self, probability: float = 0.5, shift: float = 1.0, holes: float = 0.03) -> None:
+        super().__init__()
+        self.probability, self.shift, self.holes = probability, shift, holes
+
+    def forward(self, clips: Tensor) -> Tensor:
+        def smooth_noise(frames: int, rows: int) -> Tensor:
+            knots = torch.rand(len(clips), frames, rows, rows * 2 // 3, device=clips.device)
+            return F.interpolate(knots, clips.shape[-2:], mode="bilinear")
+
+        # A blurred edge rises by a third each pixel, so another level cuts it elsewhere. Clothes
+        # err alike in all of a clip's frames, whereas the scene behind them changes.
+        level = 0.5 + self.shift * (smooth_noise(1, 6) + smooth_noise(clips.shape[1], 12) - 1) / 2
+        moved = (4 * (F.avg_pool2d(clips, 3, 1, 1) - level) + 0.5).clamp(0, 1)
+        lost = smooth_noise(clips.shape[1], 16) < self.holes ** (1 / 3) / 2
+        return sometimes(self.probability, moved * ~lost, clips)
+
+
 def reshaped(clips: Tensor, lifts: Tensor, widths: Tensor) -> Tensor:
     """Give the figures of clips ``[B, T, H, W]`` other proportions.
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lit_tasks.core import RandomAffine
-from lit_tasks.gait import RandomPerspective, transforms
+from lit_tasks.gait import RandomOutline, RandomPerspective, transforms
 from lit_tasks.gait.preprocessing import cut_sides
 from lit_tasks.gait.transforms import FrameChoice
 
@@ -62,3 +62,17 @@ def test_each_clip_gets_one_draw_of_its_own(warp):
     warped = warp(torch.rand(16, 11).expand(4, 3, -1, -1))
     assert torch.equal(warped[:, 0], warped[:, 2])
     assert len(warped[:, 0].unique(dim=0)) == 4
+
+
+def test_an_outline_moves_both_ways_by_a_pixel_at_most_and_holes_take_their_share():
+    torch.manual_seed(0)
+    clips = torch.zeros(64, 2, 64, 44)
+    clips[..., 10:50, 12:32] = 1
+    moved = RandomOutline(1, holes=0)(clips)
+    assert (moved[..., 11:49, 13:31].min(), moved[..., :9, :].max()) == (
+        pytest.approx(1, abs=0.5),
+        0,
+    )
+    assert (moved[..., 9, 14:30].max() > 0.5, moved[..., 10, 14:30].min() < 0.5) == (True, True)
+    lost = RandomOutline(1, shift=0, holes=0.05)(clips)[..., 12:48, 14:30] == 0
+    assert lost.float().mean() == pytest.approx(0.05, abs=0.02)
