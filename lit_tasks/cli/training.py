@@ -29,7 +29,7 @@ from lit_tasks.core.module import COUNT_ARGUMENTS, SMALLEST_COUNT, TaskModule
 from lit_tasks.core.nn.distributed import leave_group_at_exit
 from lit_tasks.face.ready import is_onnx, ready_model
 from lit_tasks.runs.config import Config, with_absolute_paths
-from lit_tasks.runs.effort import choose, keep_choices
+from lit_tasks.runs.effort import choose, keep_choices, keep_shape
 from lit_tasks.runs.folder import RunFolder, unused_path
 from lit_tasks.runs.hardware import device_type, keep_freed_memory
 from lit_tasks.runs.parser import ShortErrorParser, add_sections
@@ -118,8 +118,10 @@ class TaskCLI(LightningCLI):
         # The weights come first, then the data, and then the model that is built for its labels.
         sized = settings.effort is not None
         given = config.parser.parse_args(self._args[1:], defaults=False) if sized else Namespace()
-        if sized and start.checkpoint:
-            keep_choices(config, given, origin_of(start.checkpoint).get("config", {}))
+        if sized and start.checkpoint and (origin := origin_of(start.checkpoint)):
+            keep_choices(config, given, origin["config"])
+        elif sized and self.saved:
+            keep_shape(config, given, self.saved)
         data = config.build_data()
         if self.saved and start.purpose != "resume":
             self.saved = infer_format_1_split(

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from jsonargparse import Namespace
 
+from lit_tasks.core.checkpoint.format import Description
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.images import height_and_width
@@ -27,7 +28,19 @@ def keep_choices(config: Config, given: Namespace, run: dict[str, Any]) -> None:
     """Take what was chosen for a run from its recorded config, whatever the hardware is now."""
     keys = RULES[config.module_class.task](Job(1, 1, False, 1))
     recorded = {key: _value(run, key) for key in keys}
-    _apply(config, {k: v for k, v in _open(recorded, given).items() if v is not None})
+    _apply(config, {k: v for k, v in _open(recorded, given, config).items() if v is not None})
+
+
+def keep_shape(config: Config, given: Namespace, saved: Description) -> None:
+    """Give a net that takes trained weights their shape, as if the user had set it."""
+    keys = RULES[config.module_class.task](Job(1, 1, False, 1))
+    shape = {key: _value(saved, key) for key in keys if key.startswith(NET)}
+    if f"{DATA}image_size" in keys:
+        shape[f"{DATA}image_size"] = saved["preprocessing"].get("size")
+    shape = {key: value for key, value in _open(shape, given, config).items() if value is not None}
+    _apply(config, shape)
+    for key, value in shape.items():
+        given[key] = value
 
 
 def choose(config: Config, given: Namespace, data: TaskDataModule) -> None:
@@ -37,7 +50,7 @@ def choose(config: Config, given: Namespace, data: TaskDataModule) -> None:
         raise InputError(f"effort is {effort}. Give a number above 0, such as 1 or 4.")
     device, samples = device_type(trainer.accelerator), len(data.split("train") or ())
     job = Job(samples, effort, device != "cpu", _count(trainer.devices, device) * trainer.num_nodes)
-    chosen = _open(RULES[config.module_class.task](job), given)
+    chosen = _open(RULES[config.module_class.task](job), given, config)
     _apply(config, chosen)
     data.change(**{k.removeprefix(DATA): v for k, v in chosen.items() if k.startswith(DATA)})
     if chosen:
@@ -61,10 +74,13 @@ def _value(config: Any, key: str) -> Any:
     return config
 
 
-def _open(choices: Choices, given: Namespace) -> Choices:
+def _open(choices: Choices, given: Namespace, config: Config) -> Choices:
+    """Those that the user has not set, and that the config's classes take."""
     taken = {key for key in {*choices, *GROUPS[0], *GROUPS[1]} if key in given}
     taken = taken.union(*(group for group in GROUPS if group & taken))
-    return {key: value for key, value in choices.items() if key not in taken}
+    return {
+        key: value for key, value in choices.items() if key not in taken and key in config.settings
+    }
 
 
 def _count(devices: Any, device: str) -> int:

@@ -14,6 +14,7 @@ Choices = dict[str, Any]
 # What an effort of 1 buys on an accelerator, against a CPU.
 ACCELERATED_STEPS, ACCELERATED_FLOPS = 4, 100
 MAX_GROWTH, VALIDATIONS = 8, 4
+MANY_FACES = 3000
 
 PATCH, MIN_PATCHES, MAX_PATCHES = 14, 8, 16
 CLASSIFICATION_FLOPS = 1.7e13
@@ -48,7 +49,9 @@ class Job(NamedTuple):
 
 
 def face(job: Job) -> Choices:
-    return job.by_steps(400, 600, 0.7, job.batch(32))
+    # A deeper stage verifies strangers better only once there are many people to learn from.
+    stage = {"model.init_args.net.init_args.stage": -2 if job.samples >= MANY_FACES else -3}
+    return job.by_steps(400, 600, 0.7, job.batch(32)) | stage
 
 
 def pose(job: Job) -> Choices:

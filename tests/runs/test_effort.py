@@ -54,6 +54,24 @@ def test_a_length_in_epochs_takes_the_place_of_the_chosen_steps(tiny):
     )
 
 
+@pytest.mark.parametrize(
+    ("task", "shape"),
+    [("classification", "--data.image_size=28"), ("face", "--model.net.stage=-4")],
+)
+def test_a_net_keeps_the_shape_of_the_weights_that_it_starts_from(task, shape, tiny):
+    main(command(task, tiny, shape, "--trainer.max_steps=1", "--trainer.default_root_dir=first"))
+    weights = "--fine_tune.weights=first/checkpoints/last.ckpt"
+    for args in (
+        ["fit", weights],
+        ["fit", weights],
+        ["validate", weights, "--trainer.default_root_dir=v"],
+    ):
+        main(command(task, tiny, "--trainer.max_steps=1", *args[1:], subcommand=args[0]))
+    first, scored = (json.loads(Path(f, "metrics.json").read_text()) for f in ("first", "v"))
+    assert "Loaded" in Path("run/train.log").read_text()
+    assert scored["val/loss"] == pytest.approx(first["val/loss"])
+
+
 @pytest.mark.parametrize("task", RULES)
 @pytest.mark.parametrize("devices", [1, 7, 8])
 def test_more_effort_never_buys_less_and_batches_fit_the_devices(task, devices):
