@@ -1,6 +1,8 @@
 import pytest
+import timm
 import torch
 
+from lit_tasks.classification import TimmNet
 from lit_tasks.face import IResNet
 from lit_tasks.gait import GaitBase
 from lit_tasks.pose import DeconvNet
@@ -38,3 +40,13 @@ def test_activation_checkpointing_saves_memory_and_changes_nothing(make):
     for name, statistic in plain.named_buffers():
         if "running" in name:
             torch.testing.assert_close(saving.get_buffer(name), statistic)
+
+
+def test_short_attention_in_bf16_on_a_cpu_is_plain_and_gives_timms_result():
+    ours, theirs = TimmNet("test_vit"), timm.create_model("test_vit")
+    theirs.load_state_dict(ours.model.state_dict())
+    pixels, attention = torch.randn(2, 3, 160, 160), ours.model.blocks[0].attn
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(ours(pixels).float(), theirs(pixels).float(), atol=0.02, rtol=0)
+    assert not attention.fused_attn
+    assert torch.equal(ours(pixels), theirs(pixels))

@@ -3,10 +3,15 @@
 from typing import Any
 
 import timm
+import torch
+from timm.layers import Attention
 from torch import Tensor, nn
 
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.nn.layers import guard_statistics
+
+# Plain attention takes memory by the square of the tokens.
+MAX_PLAIN_TOKENS = 300
 
 
 def timm_model(
@@ -23,7 +28,16 @@ def timm_model(
         # A transformer's features come through a wrapper that cannot pass this on.
         getattr(model, "model", model).set_grad_checkpointing(True)
         guard_statistics(model)
+    for layer in model.modules():
+        if isinstance(layer, Attention) and layer.fused_attn:
+            layer.register_forward_pre_hook(_choose_attention)
     return model
+
+
+def _choose_attention(layer: Any, inputs: tuple[Tensor, ...]) -> None:
+    """In bf16 on a CPU, plain products are twice as fast as torch's fused kernel, or more."""
+    short = inputs[0].is_cpu and inputs[0].shape[1] <= MAX_PLAIN_TOKENS
+    layer.fused_attn = not (short and torch.is_autocast_enabled("cpu"))
 
 
 def run_timm_model(model: nn.Module, images: Tensor) -> Any:
