@@ -10,6 +10,8 @@ from lightning.pytorch.callbacks import ProgressBar
 from rich import get_console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from lit_tasks.core.optim.optimization import steps_per_epoch
+
 log = logging.getLogger(__name__)
 
 REDRAW_SECONDS = 0.25
@@ -42,8 +44,18 @@ class RunProgress(ProgressBar):
         self._total = trainer.estimated_stepping_batches
         self._logged_at = time.monotonic()
         self._first: tuple[float, int] | None = None
+        self._first_epoch = trainer.current_epoch
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if self._fills_cache(trainer, module):
+            self._first = None
+
+    def _fills_cache(self, trainer: Trainer, module: LightningModule) -> bool:
+        """A frozen backbone's first epoch says nothing of the others, which reuse its features."""
+        is_first = trainer.current_epoch == self._first_epoch
+        return is_first and getattr(module, "feature_cache", None) is not None
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
         now, step = time.monotonic(), trainer.global_step
         # Timed from the end of the first step, which includes start-up and compilation.
         self._first = self._first or (now, step)
@@ -58,9 +70,13 @@ class RunProgress(ProgressBar):
         if "train/samples_per_second" in metrics:
             status += f"  {metrics['train/samples_per_second']:,.0f} samples/s"
         started_at, first_step = self._first
-        if first_step < step <= self._total < float("inf"):
-            seconds = (now - started_at) * (self._total - step) / (step - first_step)
-            status += f"  {timedelta(seconds=round(seconds))} left"
+        end, scope = self._total, ""
+        if self._fills_cache(trainer, module):
+            end = min(end, (trainer.current_epoch + 1) * steps_per_epoch(trainer))
+            scope = " in this epoch"
+        if first_step < step <= end < float("inf"):
+            seconds = (now - started_at) * (end - step) / (step - first_step)
+            status += f"  {timedelta(seconds=round(seconds))} left{scope}"
         self._draw(status, step / self._total)
         if now - self._logged_at >= LOG_SECONDS:
             self._logged_at = now
