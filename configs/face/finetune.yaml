@@ -8,7 +8,6 @@ model:
     margin:
       class_path: lit_tasks.face.Margin
       init_args: {scale: 32, m2: 0, m3: 0.3}
-    lr: 0.001
     optimizer:
       class_path: torch.optim.AdamW
       init_args: {weight_decay: 0.05}
@@ -26,5 +25,6 @@ data:
         init_args: {degrees: 10, zoom: 0.1, shift: 0.06}
       - class_path: lit_tasks.core.RandomLighting
       - class_path: lit_tasks.core.RandomErase
-# The length, the batch and the validations follow from the data. Raise it for a better model.
+# The length, the batch, the rate and the image size follow from the data.
+# Raise it for a better model.
 effort: 1

@@ -115,7 +115,9 @@ class FaceDataModule(TaskDataModule):
 
     @derived
     def preprocessing(self) -> Preprocessing:  # type: ignore[override]
-        return {**self._aligner.settings, "align": self._aligns()}
+        # The size may have been chosen since the faces were aligned.
+        size = height_and_width(self.image_size)
+        return {**self._aligner.settings, "size": size, "align": self._aligns()}
 
     @derived
     def _aligner(self) -> Aligner:

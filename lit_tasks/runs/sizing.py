@@ -49,9 +49,14 @@ class Job(NamedTuple):
 
 
 def face(job: Job) -> Choices:
-    # A deeper stage verifies strangers better only once there are many people to learn from.
-    stage = {"model.init_args.net.init_args.stage": -2 if job.samples >= MANY_FACES else -3}
-    return job.by_steps(400, 600, 0.7, job.batch(32)) | stage
+    """Many faces can train a deeper stage. A CPU then does better with twice as many, smaller."""
+    many = job.samples >= MANY_FACES
+    smaller = many and not job.accelerated
+    return job.by_steps(400, 600, 0.6, job.batch(64 if smaller else 32)) | {
+        "model.init_args.net.init_args.stage": -2 if many else -3,
+        "model.init_args.lr": 2e-3 if many else 1e-3,
+        "data.init_args.image_size": 80 if smaller else 112,
+    }
 
 
 def pose(job: Job) -> Choices:

@@ -295,10 +295,9 @@ def test_lfw_as_it_lies(real_data, monkeypatch):
     pairs = (real_data / "face/lfw_pairs.txt").read_text().splitlines()[-1200:]
     shutil.copytree(lfw, "lfw")
     Path("lfw/pairs.txt").write_text("\n".join(pairs))
-    recipe = "--config=configs/face/finetune.yaml"
-    short = "--trainer.max_steps=400", "--model.net.stage=-3"
-    main(["fit", recipe, *short, "--data.root=lfw", "--trainer.default_root_dir=run"])
-    assert json.loads(Path("run/metrics.json").read_text())["val/accuracy"] > 0.81
+    recipe = "--config=configs/face/finetune.yaml", "--effort=0.25"
+    main(["fit", *recipe, "--data.root=lfw", "--trainer.default_root_dir=run"])
+    assert json.loads(Path("run/metrics.json").read_text())["val/accuracy"] > 0.83
     module = inference.load("run/checkpoints/last.ckpt")
     shares = group_photos.measure(module, Path("lfw"), [150], 384)[150]
     assert shares["found"] >= 0.98

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from lit_tasks.cli import main
+from lit_tasks.inference import load
 from lit_tasks.runs import sizing
 from lit_tasks.runs.sizing import RULES, Job
 from tests.support import refusal
@@ -52,6 +53,12 @@ def test_a_length_in_epochs_takes_the_place_of_the_chosen_steps(tiny):
         -1,
         32,
     )
+
+
+def test_many_faces_are_learnt_at_the_smaller_size_that_is_chosen(tiny, monkeypatch):
+    monkeypatch.setattr(sizing, "MANY_FACES", 10)
+    main(command("face", tiny, "--trainer.max_steps=1", "--data.batch_size=4"))
+    assert load("run/checkpoints/last.ckpt").preprocessing["size"] == (80, 80)
 
 
 @pytest.mark.parametrize(
