@@ -11,7 +11,7 @@ from torch.optim import AdamW, Optimizer
 from torchmetrics import Metric
 
 from lit_tasks.classification import reports
-from lit_tasks.classification.layer_decay import decayed_groups
+from lit_tasks.classification.layer_decay import layer_scales
 from lit_tasks.classification.losses import class_weight_list
 from lit_tasks.classification.metrics import ClassScores
 from lit_tasks.classification.multilabel import TagScores
@@ -24,7 +24,7 @@ from lit_tasks.core.module import Losses, TaskModule
 from lit_tasks.core.nn.normalize import Normalize, normalization_for
 from lit_tasks.core.nn.output_layer import check_outputs, fit_output_layer
 from lit_tasks.core.optim.optimization import AnySchedule, Optimization
-from lit_tasks.core.optim.optimizers import OptimizerFactory
+from lit_tasks.core.optim.optimizers import OptimizerFactory, scaled_groups
 
 IMAGES = "images [B, C, H, W]"
 
@@ -259,7 +259,7 @@ class ImageClassification(TaskModule):
 
     def make_optimizer(self, groups: list[dict[str, Any]], lr: float) -> Optimizer:
         if self.layer_decay < 1:
-            groups = decayed_groups(groups, self.net, lr, self.layer_decay)
+            groups = scaled_groups(groups, lr, layer_scales(self.net, self.layer_decay))
         return super().make_optimizer(groups, lr)
 
     def load_description(self, saved: Description, purpose: Purpose) -> None:

@@ -7,12 +7,12 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.optim import AdamW
+from torch.optim import AdamW, Optimizer
 
 from lit_tasks.core.checkpoint.format import Description
 from lit_tasks.core.data.provenance import Purpose
 from lit_tasks.core.data.samples import unpack
-from lit_tasks.core.errors import InputError
+from lit_tasks.core.errors import InputError, check_fractions
 from lit_tasks.core.io.files import atomic_write
 from lit_tasks.core.io.pictures import file_caption
 from lit_tasks.core.metrics import WorstSamples
@@ -20,7 +20,7 @@ from lit_tasks.core.module import Losses, TaskModule
 from lit_tasks.core.nn.normalize import normalization_for
 from lit_tasks.core.nn.output_layer import check_outputs, fit_output_layer
 from lit_tasks.core.optim.optimization import AnySchedule, Optimization
-from lit_tasks.core.optim.optimizers import OptimizerFactory
+from lit_tasks.core.optim.optimizers import OptimizerFactory, scaled_groups
 from lit_tasks.pose.codecs.base import Codec
 from lit_tasks.pose.codecs.udp import UDPCodec
 from lit_tasks.pose.losses import HeatmapMSE
@@ -65,6 +65,8 @@ class PoseEstimation(TaskModule):
         nms_threshold: The keypoint similarity at which that happens.
         bgr: Whether the net takes blue first, as SimpleBaseline's published weights do.
         lr_scheduler_config: For a torch scheduler, Lightning's interval, frequency and monitor.
+        backbone_lr_scale: The rate of a DeconvNet's backbone over lr, such as 0.03 for a
+            pretrained transformer.
     """
 
     task = "pose"
@@ -90,7 +92,11 @@ class PoseEstimation(TaskModule):
         nms_threshold: float = 0.9,
         bgr: bool = False,
         lr_scheduler_config: dict[str, Any] | None = None,
+        backbone_lr_scale: float = 1.0,
     ) -> None:
+        check_fractions(backbone_lr_scale=backbone_lr_scale)
+        if backbone_lr_scale < 1 and not hasattr(net, "backbone"):
+            raise InputError(f"{type(net).__name__} has no backbone. Remove backbone_lr_scale.")
         fit_output_layer(net, num_keypoints, output_layer)
         super().__init__(
             net,
@@ -113,6 +119,7 @@ class PoseEstimation(TaskModule):
         self.loss.check_count(num_keypoints)
         self.flip_test, self.bgr = flip_test, bgr
         self.nms, self.nms_threshold = nms, nms_threshold
+        self.backbone_lr_scale = backbone_lr_scale
         if bgr:
             self.normalize.register_forward_pre_hook(_blue_first)
         self._shown: Scored | None = None
@@ -199,6 +206,12 @@ class PoseEstimation(TaskModule):
             return batch, heatmaps, points, peaks
         closer = zoomed(batch, points, peaks, cast(Preprocessing, self.preprocessing))
         return self._locate(closer, zooms - 1)
+
+    def make_optimizer(self, groups: list[dict[str, Any]], lr: float) -> Optimizer:
+        if self.backbone_lr_scale < 1:
+            backbone = self.net.get_submodule("backbone").parameters()
+            groups = scaled_groups(groups, lr, dict.fromkeys(backbone, self.backbone_lr_scale))
+        return super().make_optimizer(groups, lr)
 
     def write_reports(self, folder: Path, split: str) -> None:
         metric = cast(KeypointScores, self._scorings[0].metric)

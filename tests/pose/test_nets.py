@@ -127,3 +127,14 @@ def test_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed():
     assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.01, abs=0.002)
     torch.manual_seed(0)
     assert torch.equal(dropout(ones, 0.1), first)
+
+
+def test_the_backbone_learns_at_its_share_of_the_rate():
+    net = DeconvNet("test_resnet", deconv_widths=[4])
+    module = PoseEstimation(net, num_keypoints=2, backbone_lr_scale=0.1)
+    groups = module.make_optimizer([{"params": list(module.parameters())}], 0.5).param_groups
+    rates = {parameter: group["lr"] for group in groups for parameter in group["params"]}
+    for name, parameter in net.named_parameters():
+        assert rates[parameter] == (0.05 if name.startswith("backbone.") else 0.5)
+    with pytest.raises(InputError, match="Conv2d has no backbone"):
+        PoseEstimation(torch.nn.Conv2d(3, 2, 1), num_keypoints=2, backbone_lr_scale=0.1)

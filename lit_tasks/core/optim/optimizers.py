@@ -35,6 +35,20 @@ def parameter_groups(module: nn.Module, decay_norms_and_biases: bool) -> list[di
     return [group for group in groups if group["params"]]
 
 
+def scaled_groups(
+    groups: list[dict[str, Any]], lr: float, scales: dict[nn.Parameter, float]
+) -> list[dict[str, Any]]:
+    """Split groups so that each parameter's rate is ``lr`` times its scale, by default 1."""
+    split = []
+    for group in groups:
+        by_scale: dict[float, list[nn.Parameter]] = {}
+        for parameter in group["params"]:
+            by_scale.setdefault(scales.get(parameter, 1.0), []).append(parameter)
+        split += [group | {"params": own, "lr": lr * scale} for scale, own in by_scale.items()]
+    # The first group's rate is the one that is logged.
+    return sorted(split, key=lambda group: -group["lr"])
+
+
 def fuse(optimizer: Optimizer, device: torch.device, clipped: bool) -> None:
     """Switch to the fused kernel if there is one and the user has not chosen another."""
     options = optimizer.defaults
