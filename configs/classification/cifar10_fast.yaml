@@ -1,22 +1,19 @@
-# CIFAR-10 on ideas from airbench: data on the device, a shallow CNN, Muon and a flip test
+# CIFAR-10 on ideas from airbench: data on the device, whitened patches, Muon and a flip test
 model:
   class_path: lit_tasks.classification.ImageClassification
   init_args:
     net:
-      class_path: lit_tasks.classification.ConvNet
-      init_args: {widths: [64, 256, 256], depths: [2, 2, 2]}
+      class_path: lit_tasks.classification.WhitenedNet
     mean: [0.491, 0.482, 0.447]
     std: [0.247, 0.244, 0.262]
     label_smoothing: 0.2
     flip_test: true
-    lr: 0.01
+    lr: 0.06
     optimizer:
-      class_path: timm.optim.Muon
-      init_args: {weight_decay: 0.1, momentum: 0.9, nesterov: true, ns_steps: 3}
-    decay_norms_and_biases: false
+      class_path: lit_tasks.core.Muon
+      init_args: {filter_lr_scale: 3, momentum: 0.65, betas: [0.85, 0.95], weight_decay: 0.2}
     schedule:
       class_path: lit_tasks.core.Polynomial
-      init_args: {warmup: 0.05}
 data:
   class_path: lit_tasks.classification.ClassificationDataModule
   init_args:
@@ -32,5 +29,5 @@ data:
       - class_path: lit_tasks.core.RandomShift
         init_args: {padding: 2}
 trainer:
-  max_epochs: 12
-  check_val_every_n_epoch: 12
+  max_steps: 410
+  val_check_interval: 410

@@ -7,6 +7,7 @@ from lit_tasks.classification.multilabel import TagScores
 from lit_tasks.classification.nets.convnet import ConvNet
 from lit_tasks.classification.nets.timm_net import TimmNet
 from lit_tasks.classification.nets.torchvision_net import TorchvisionNet
+from lit_tasks.classification.nets.whitened import WhitenedNet
 
 __all__ = [
     "ClassScores",
@@ -17,4 +18,5 @@ __all__ = [
     "TimmNet",
     "TopKAccuracy",
     "TorchvisionNet",
+    "WhitenedNet",
 ]

@@ -16,6 +16,7 @@ from lit_tasks.core.datamodule import SYNTHETIC, TaskDataModule
 from lit_tasks.core.errors import InputError, RunError
 from lit_tasks.core.inspection import inspect_data
 from lit_tasks.core.module import TaskModule
+from lit_tasks.core.optim.muon import Muon
 from lit_tasks.core.optim.schedules import Constant, Cosine, Polynomial, Schedule, Steps
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "FineTune",
     "FiniteLoss",
     "InputError",
+    "Muon",
     "Polynomial",
     "RandomAffine",
     "RandomErase",

@@ -4,8 +4,12 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.flop_counter import FlopCounterMode
 from torchvision.datasets import CIFAR10, cifar
 
+from lit_tasks.classification import WhitenedNet
 from lit_tasks.cli import main
 from tests.recipes import parameters, read_recipe
 
@@ -46,3 +50,21 @@ def test_resnet50_has_torchvisions_size_and_schedule():
     assert parameters(recipe.module) == 25_557_032
     assert recipe.steps == 600 * 1251
     assert [recipe.lr(n * recipe.epoch) for n in (0, 5, 600)] == pytest.approx([0.005, 0.5, 0])
+
+
+def test_the_fast_recipe_trains_on_fewer_operations_than_airbenchs_record():
+    recipe = read_recipe("classification", "cifar10_fast", 50_000, num_classes=10)
+    with FlopCounterMode(display=False) as counter:
+        WhitenedNet()(torch.rand(2, 3, 32, 32)).sum().backward()
+    assert 0.27e15 < counter.get_total_flops() / 2 * recipe.batch * recipe.steps < 0.285e15
+
+
+def test_whitening_leaves_the_patches_of_smooth_images_uncorrelated():
+    noise = torch.randn(64, 3, 40, 40, generator=torch.Generator().manual_seed(0))
+    # As in photos, neighbours and colours are alike.
+    images, net = F.avg_pool2d(noise + 3 * noise.mean(1, True), 4, 1) * 4, WhitenedNet()
+    seen = []
+    net.whiten.register_forward_hook(lambda *call: seen.append(call[2]))
+    net(images)
+    covariance = seen[0].transpose(0, 1).flatten(1).cov()
+    torch.testing.assert_close(covariance, torch.eye(12), atol=0.05, rtol=0)
