@@ -27,7 +27,7 @@ data:
     augmentations:
       - class_path: lit_tasks.core.RandomFlip
       - class_path: lit_tasks.core.RandomShift
-        init_args: {padding: 2}
+        init_args: {padding: 2, reflect: true}
 trainer:
   max_steps: 410
   val_check_interval: 410

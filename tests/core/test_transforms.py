@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -39,3 +40,11 @@ def test_erase_keeps_to_its_probability_and_area():
     erased = 1 - RandomErase(0.5, (0.1, 0.2))(torch.ones(400, 1, 50, 50)).mean((1, 2, 3))
     assert (erased > 0).float().mean() == pytest.approx(0.5, abs=0.08)
     assert 0.08 < erased[erased > 0].min() < erased.max() < 0.22
+
+
+def test_a_reflected_shift_is_a_window_of_numpys_padding():
+    image = torch.rand(1, 1, 5, 6)
+    padded = np.pad(image[0, 0].numpy(), 2, "reflect")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (5, 6))
+    for shifted in RandomShift(2, reflect=True)(image.expand(20, -1, -1, -1)).numpy():
+        assert (windows == shifted).all((2, 3)).any()

@@ -42,19 +42,21 @@ class RandomFlip(Rebuildable, nn.Module):
 
 
 class RandomShift(Rebuildable, nn.Module):
-    """Pad with black and crop back to size.
+    """Pad and crop back to size.
 
     Args:
         padding: The greatest shift along each axis, in pixels.
+        reflect: Whether the padding mirrors the image, and is not black.
     """
 
-    def __init__(self, padding: int = 4) -> None:
+    def __init__(self, padding: int = 4, reflect: bool = False) -> None:
         super().__init__()
-        self.padding = padding
+        self.padding, self.mode = padding, "reflect" if reflect else "constant"
 
     def forward(self, pixels: Tensor) -> Tensor:
         count, _, height, width = pixels.shape
-        windows = F.pad(pixels, [self.padding] * 4).unfold(2, height, 1).unfold(3, width, 1)
+        padded = F.pad(pixels, [self.padding] * 4, self.mode)
+        windows = padded.unfold(2, height, 1).unfold(3, width, 1)
         top, left = torch.randint(2 * self.padding + 1, (2, count), device=pixels.device)
         return windows[torch.arange(count, device=pixels.device), :, top, left]
 
