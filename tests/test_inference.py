@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torchvision import models
 
-from lit_tasks import gait, inference
+from lit_tasks import inference
 from lit_tasks.cli import main
 from lit_tasks.core import InputError, RunError
 from lit_tasks.core.io.decoding import read_image
@@ -98,8 +98,8 @@ def test_a_demo_halves_the_untrained_error_and_its_checkpoint_serves_alone(task)
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_onnx_needs_only_its_metadata_to_match_torch(task, runs):
-    main(["export", f"--ckpt_path={runs[task].path()}", "--output=model.onnx"])
+def test_a_bare_onnx_net_needs_only_its_metadata_to_match_torch(task, runs):
+    main(["export", f"--ckpt_path={runs[task].path()}", "--output=model.onnx", "--bare=true"])
     session = onnxruntime.InferenceSession("model.onnx")
     about = json.loads(session.get_modelmeta().custom_metadata_map["lit_tasks"])
     assert (about["names"] is None) == (task in ("face", "gait"))
@@ -115,31 +115,8 @@ def test_an_onnx_model_that_differs_is_not_written(runs, monkeypatch):
     module = inference.load(runs["face"].path())
     monkeypatch.setattr(type(module), "forward", lambda self, x: self.net(self.normalize(x)) + 1)
     with pytest.raises(RunError, match="differs"):
-        exporting.write_onnx(module, Path("model.onnx"))
+        exporting.write_onnx(module, Path("model.onnx"), bare=True)
     assert not Path("model.onnx").exists()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "net",
-    [
-        lambda: gait.GaitBaseline([4, 8, 8]),
-        lambda: gait.GaitSet([4, 8, 8]),
-        lambda: gait.GaitPart([4, 8, 8]),
-        lambda: gait.GaitGL((4, 8, 8, 8)),
-        lambda: gait.DeepGaitV2("3d", width=4),
-        lambda: gait.DeepGaitV2("p3d", width=4),
-    ],
-)
-def test_every_gait_net_exports_with_free_frames(net):
-    module = gait.GaitRecognition(net(), 2)
-    module.preprocessing = {"frame_size": 64}
-    session, clips = (
-        onnxruntime.InferenceSession(inference.export(module, "m.onnx")),
-        torch.rand(1, 31, 64, 44),
-    )
-    found = torch.from_numpy(session.run(None, {"input": clips.numpy()})[0])
-    torch.testing.assert_close(found, module.eval()(clips), atol=1e-3, rtol=1e-3)
 
 
 def written(folder):

@@ -177,8 +177,32 @@ class ImageClassification(TaskModule):
 
     def logits(self, images: Tensor) -> Tensor:
         """``forward``, averaged with the mirrored images' logits if ``flip_test`` is on."""
-        logits = self(images).float()
-        return (logits + self(images.flip(-1))) / 2 if self.flip_test else logits
+        if not self.flip_test:
+            return self(images).float()
+        plain, mirrored = self.both_ways(images)
+        return (plain + mirrored) / 2
+
+    def outputs(self, pixels: Tensor, everything: bool) -> dict[str, Tensor]:
+        """``probabilities``, ``logits``, and the last layer's inputs as ``embeddings [B, D]``."""
+        logits, more = self._embedded(pixels) if everything else (self.logits(pixels), {})
+        probabilities = (
+            logits.sigmoid() if self.multilabel else (logits / (self.temperature or 1)).softmax(1)
+        )
+        return {"probabilities": probabilities, "logits": logits} | more
+
+    def _embedded(self, images: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The logits, and the embeddings unless the net never calls its last layer."""
+        layer, inputs = self.label_layer, []
+        # A distilled net has two last layers.
+        layer = layer[0] if isinstance(layer, nn.ModuleList) else layer
+        with layer.register_forward_pre_hook(lambda _, given: inputs.append(given[0].float())):
+            logits = self.logits(images)
+        if not inputs:
+            return logits, {}
+        # The mean over the flip test's views, and over a map's places, as for the logits.
+        views = torch.cat(inputs).unflatten(0, (-1, images.shape[0])).transpose(0, 1)
+        features = views.movedim(2 if isinstance(layer, nn.Conv2d) else -1, 1)
+        return logits, {"embeddings": features.flatten(2).mean(2)}
 
     def make_metric(self, dataset: Any) -> ClassScores | TagScores:
         try:
@@ -205,7 +229,7 @@ class ImageClassification(TaskModule):
 
     def score(self, batch: Sequence[Tensor], metric: ClassScores | TagScores) -> Tensor:
         images, labels = self._unpack(batch, shares=False)
-        logits = self.logits(images)
+        logits = self.infer(images)["logits"]
         if isinstance(metric, TagScores):
             metric.update(logits, labels)
             return self._binary_cross_entropy(logits, labels.float())
@@ -234,12 +258,7 @@ class ImageClassification(TaskModule):
         self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0
     ) -> Tensor | None:
         """Calibrated probabilities ``[B, num_classes]``, or a multi-label model's of each class."""
-        if batch is None:
-            return None
-        logits = self.logits(*unpack(batch, IMAGES, 4))
-        return (
-            logits.sigmoid() if self.multilabel else (logits / (self.temperature or 1)).softmax(1)
-        )
+        return None if batch is None else self.infer(*unpack(batch, IMAGES, 4))["probabilities"]
 
     def write_reports(self, folder: Path, split: str) -> None:
         scoring, names = self._scorings[0], self.names or list(map(str, range(self.num_classes)))

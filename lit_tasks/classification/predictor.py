@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lit_tasks.classification.module import ImageClassification
 from lit_tasks.classification.preprocessing import Preprocessing, preprocess
@@ -59,18 +59,13 @@ class ClassPredictor(Predictor[ImageClassification]):
     def answer(self, subjects: Sequence[Tensor]) -> list[Any]:
         if not self.embeds:
             return self.decode(self.outputs(subjects))
-        layer, inputs = self.module.label_layer, []
-        # A distilled net has two last layers.
-        layer = layer[0] if isinstance(layer, nn.ModuleList) else layer
-        with layer.register_forward_pre_hook(lambda _, given: inputs.append(given[0].float())):
-            answers = self.decode(self.outputs(subjects))
-        if not inputs:
+        found = self.module.infer(torch.stack(list(subjects)).to(self.module.device), True)
+        if "embeddings" not in found:
             raise InputError(
-                f"The net never calls its last layer, so it has no embedding. {REMEDY}"
+                "The net never calls its last layer, or is a bare ONNX one, so it has no "
+                f"embedding. {REMEDY}"
             )
-        # The mean over the flip test's views, and over a map's places, as for the logits.
-        features = torch.stack(inputs, 1).movedim(2 if isinstance(layer, nn.Conv2d) else -1, 1)
-        embeddings = features.flatten(2).mean(2).cpu().numpy()
+        answers, embeddings = self.decode(found["probabilities"]), found["embeddings"].cpu().numpy()
         return [
             Embedded(a.names, a.probabilities, e) for a, e in zip(answers, embeddings, strict=True)
         ]

@@ -16,7 +16,7 @@ COMMANDS = {
     "validate": "score a checkpoint on the validation split",
     "test": "score a checkpoint on the test split",
     "predict": "run a checkpoint on a photo, a video or a folder",
-    "export": "write a checkpoint's net as ONNX or as bare weights",
+    "export": "write a checkpoint as an ONNX model or as bare weights",
     "inspect": "read a data set as training would, and report on it",
     "prepare": "convert data: pack faces, make pairs, make silhouettes",
 }

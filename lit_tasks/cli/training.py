@@ -1,5 +1,7 @@
 """``LightningCLI`` with our defaults, our callbacks and the run folder."""
 
+import inspect
+import json
 import logging
 import re
 import signal
@@ -16,10 +18,11 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lit_tasks.core.callbacks.checkpointing import copy_last
 from lit_tasks.core.checkpoint.format import CheckpointFile
+from lit_tasks.core.checkpoint.rebuild import class_path
 from lit_tasks.core.checkpoint.weights import load_weights
 from lit_tasks.core.data.index import evenly_spread
 from lit_tasks.core.data.loaders import Unreadable
-from lit_tasks.core.data.provenance import Provenance
+from lit_tasks.core.data.provenance import NOT_THESE_FILES, Provenance
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.files import atomic_write
@@ -27,7 +30,8 @@ from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.io.progress import in_parallel
 from lit_tasks.core.module import COUNT_ARGUMENTS, SMALLEST_COUNT, TaskModule
 from lit_tasks.core.nn.distributed import leave_group_at_exit
-from lit_tasks.face.ready import is_onnx, ready_model
+from lit_tasks.core.nn.onnx_net import is_onnx
+from lit_tasks.inference.onnx_files import TASKS, load_onnx
 from lit_tasks.runs.config import Config, with_absolute_paths
 from lit_tasks.runs.effort import choose, keep_choices, keep_shape
 from lit_tasks.runs.folder import RunFolder, unused_path
@@ -43,18 +47,15 @@ from lit_tasks.runs.trainer_settings import trainer_changes
 log = logging.getLogger(__name__)
 
 CHECKED_SAMPLES = 1000
-FACE_SECTIONS = (
-    "--model=lit_tasks.face.FaceRecognition",
-    "--model.net=torch.nn.Identity",
-    "--data=lit_tasks.face.FaceDataModule",
-)
 
 
 def run(args: list[str]) -> None:
     """Run ``fit``, ``validate`` or ``test``."""
     leave_group_at_exit()
+    exported = _exported_model(args)
     try:
         cli = TaskCLI(
+            exported,
             TaskModule,
             TaskDataModule,
             subclass_mode_model=True,
@@ -65,7 +66,7 @@ def run(args: list[str]) -> None:
             save_config_callback=None,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
-            args=_with_face_sections(args),
+            args=_with_sections(args, exported),
         )
     except SIGTERMException:
         raise SystemExit(128 + signal.SIGTERM) from None
@@ -74,11 +75,27 @@ def run(args: list[str]) -> None:
         raise SystemExit(128 + signal.SIGTERM)
 
 
-def _with_face_sections(args: list[str]) -> list[str]:
-    """A face model in an ONNX file needs no config."""
-    if any(map(is_onnx, args)) and not any(re.match("--config|-c$", arg) for arg in args):
-        return [args[0], *FACE_SECTIONS, *args[1:]]
-    return args
+def _exported_model(args: list[str]) -> TaskModule | None:
+    """The ONNX file that is to be scored, if the arguments name one."""
+    named = re.findall(r"\0--ckpt_path[=\0]([^\0]*)", "\0".join(args))
+    if args[0] == "fit" or not (named and is_onnx(named[-1])):
+        return None
+    return load_onnx(typed_path(named[-1]))
+
+
+def _with_sections(args: list[str], exported: TaskModule | None) -> list[str]:
+    """An ONNX file needs no config. It says its task, and how its pixels are made."""
+    if exported is None or any(re.match("--config|-c$", arg) for arg in args):
+        return args
+    data = TASKS[exported.task].data
+    arguments = inspect.signature(data).parameters
+    settings = {key: value for key, value in exported.preprocessing.items() if key in arguments}
+    sections = (
+        f"--model={class_path(type(exported))}",
+        "--model.net=torch.nn.Identity",
+        f"--data={json.dumps({'class_path': class_path(data), 'init_args': settings})}",
+    )
+    return [args[0], *sections, *args[1:]]
 
 
 class TaskCLI(LightningCLI):
@@ -86,6 +103,10 @@ class TaskCLI(LightningCLI):
 
     model: TaskModule
     datamodule: TaskDataModule
+
+    def __init__(self, exported: TaskModule | None, *args: Any, **kwargs: Any) -> None:
+        self._exported = exported
+        super().__init__(*args, **kwargs)
 
     @staticmethod
     def subcommands() -> dict[str, set[str]]:
@@ -110,7 +131,7 @@ class TaskCLI(LightningCLI):
         self.parsed = config = Config(self._parser(self.subcommand), settings)
         self.folder = config.folder
         if not fitting and is_onnx(settings.ckpt_path):
-            self._take_ready_model(typed_path(settings.ckpt_path))
+            self._take_onnx_model(typed_path(settings.ckpt_path))
             return
         start = decide_start(fitting, settings.ckpt_path, settings.fine_tune.weights, self.folder)
         self.start, self.saved = start, start.description
@@ -146,18 +167,22 @@ class TaskCLI(LightningCLI):
             count = SMALLEST_COUNT
         config.complete_model(count or len(data.names), bool(start.checkpoint or start.weights))
 
-    def _take_ready_model(self, path: Path) -> None:
+    def _take_onnx_model(self, path: Path) -> None:
         """It takes the place of the config's model, and its scores get a folder of their own."""
-        settings = self.parsed.settings
-        if self.parsed.module_class.task != "face":
-            raise InputError(f"{path} is an ONNX model, which only face takes. Give a checkpoint.")
-        settings.model = module = ready_model(path)
-        settings.data.init_args.image_size = module.preprocessing["size"]
+        settings, task = self.parsed.settings, self.parsed.module_class.task
+        settings.model = module = self._exported or load_onnx(path)
+        if module.task != task:
+            raise InputError(f"{path} is for {module.task}, not {task}. Use its own config.")
+        if size := module.preprocessing.get("size"):
+            settings.data.init_args.image_size = tuple(size)
+        if not settings.config:
+            # With no run's settings to draw a hold-out by, all of a plain folder is scored.
+            module.load_description(module.description | {"split": NOT_THESE_FILES}, "score")
         settings.data, settings.fine_tune.weights = self.parsed.build_data(), None
         self.start = Start("score", named=path)
         settings.data.follow(Provenance.of(module.description), "score")
-        if not settings.trainer.default_root_dir:
-            self.folder = RunFolder(Path("runs", "face", path.stem))
+        if not (settings.trainer.default_root_dir or self.folder.last.exists()):
+            self.folder = RunFolder(Path("runs", task, path.stem))
         if self.folder.last.exists():
             self.folder = RunFolder(unused_path(self.folder.path / "scores" / path.stem))
 

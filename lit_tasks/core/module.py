@@ -30,6 +30,7 @@ from lit_tasks.core.io.sample_table import Columns, write_sample_table
 from lit_tasks.core.nn.feature_cache import FeatureCache
 from lit_tasks.core.nn.layers import guard_narrow_maps, in_fastest_layout
 from lit_tasks.core.nn.normalize import Normalize, Unnormalized
+from lit_tasks.core.nn.onnx_net import OnnxModel
 from lit_tasks.core.open_set import Impostors, OpenSetMetric
 from lit_tasks.core.optim.optimization import (
     Optimization,
@@ -56,7 +57,7 @@ class Losses(NamedTuple):
 class TaskModule(Rebuildable, LightningModule):
     """Training and scoring of one net, with checkpoints that say how to build it again.
 
-    A task supplies ``losses``, ``make_metric``, ``score`` and ``label_layer``.
+    A task supplies ``losses``, ``make_metric``, ``score``, ``outputs`` and ``label_layer``.
 
     Attributes:
         names: The classes or keypoints, if a DataModule or a checkpoint has named them.
@@ -111,6 +112,10 @@ class TaskModule(Rebuildable, LightningModule):
         """Add a batch to the metric. Give its mean loss, unless that needs the whole split."""
         raise NotImplementedError
 
+    def outputs(self, pixels: Tensor, everything: bool) -> dict[str, Tensor]:
+        """What ``infer`` gives, as torch computes it."""
+        raise NotImplementedError
+
     @property
     def label_layer(self) -> nn.Module:
         """The layer whose weights belong to particular classes or keypoints."""
@@ -141,6 +146,27 @@ class TaskModule(Rebuildable, LightningModule):
         if self.feature_cache is not None:
             return self.feature_cache(pixels, lambda new: self.net(self.normalize(new)))
         return self.net(self.normalize(pixels))
+
+    def infer(self, pixels: Tensor, everything: bool = False) -> dict[str, Tensor]:
+        """By name, the answer of ``predict_step``, and after it what scoring needs.
+
+        This is what an exported model holds, and such a model can compute it in torch's place.
+
+        Args:
+            pixels: A batch, as ``forward`` takes it.
+            everything: Whether to add what is only sometimes asked for: a classifier's embeddings.
+        """
+        if isinstance(self.net, OnnxModel):
+            return self.net.infer(pixels)
+        return self.outputs(pixels, everything)
+
+    def both_ways(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """``forward`` of some images and of their mirror images, as float32."""
+        if not torch.compiler.is_exporting():
+            return self(pixels).float(), self(pixels.flip(-1)).float()
+        # As one batch, so that the file holds the net once.
+        both = self(torch.cat([pixels, pixels.flip(-1)])).float().unflatten(0, (2, -1))
+        return both[0], both[1]
 
     def setup(self, stage: str) -> None:
         self._share_with_data("fine_tune" if stage == "fit" else "score")

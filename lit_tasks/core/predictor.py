@@ -28,6 +28,7 @@ from lit_tasks.core.io.video import claimed_length, is_video_name
 from lit_tasks.core.module import TaskModule
 from lit_tasks.core.nn.distributed import leave_group_at_exit
 from lit_tasks.core.nn.folding import folded
+from lit_tasks.core.nn.onnx_net import OnnxNet
 from lit_tasks.core.overlays import with_overlay
 
 log = logging.getLogger(__name__)
@@ -89,7 +90,8 @@ class Predictor(Generic[Module]):
     extras: Sequence[str] = ()
 
     def __init__(self, module: Module) -> None:
-        self.module = folded(module, module.example_pixels(1))
+        exported = isinstance(module.net, OnnxNet)
+        self.module = module if exported else folded(module, module.example_pixels(1))
         self._has_videos = False
 
     # What a task supplies.

@@ -120,19 +120,24 @@ class FaceRecognition(TaskModule):
 
     def score(self, batch: Sequence[Tensor], metric: PairVerification) -> None:
         images, ids = unpack(batch, f"{IMAGES}, labels [B]", 4, 1)
-        embeddings, norms = self.embeddings(images)
-        metric.update(embeddings, ids, norms)
+        found = self.infer(images)
+        metric.update(found["raw_embeddings"], ids, found["norms"])
 
     def predict_step(
         self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0
     ) -> Tensor | None:
         """Unit embeddings ``[B, D]``."""
-        return None if batch is None else F.normalize(self.embeddings(*unpack(batch, IMAGES, 4))[0])
+        return None if batch is None else self.infer(*unpack(batch, IMAGES, 4))["embeddings"]
+
+    def outputs(self, pixels: Tensor, everything: bool) -> dict[str, Tensor]:
+        """Unit vectors, then ``raw_embeddings`` and ``norms`` as ``embeddings`` gives them."""
+        embeddings, norms = self.embeddings(pixels)
+        return {"embeddings": F.normalize(embeddings), "raw_embeddings": embeddings, "norms": norms}
 
     def embeddings(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """``forward`` fused with the mirror's as ``flip`` says, and the earlier norms ``[B]``."""
-        views = [images] if self.flip == "none" else [images, images.flip(-1)]
-        embeddings = torch.stack([self(view).float() for view in views])
+        views = (self(images).float(),) if self.flip == "none" else self.both_ways(images)
+        embeddings = torch.stack(views)
         fused = F.normalize(embeddings, dim=2) if self.flip == "unit_sum" else embeddings
         return fused.sum(0), embeddings.norm(dim=2).mean(0)
 

@@ -1,45 +1,32 @@
 """A published face model in an ONNX file, as a module to predict and score with."""
 
-import json
 import logging
 from pathlib import Path
 from typing import Any
 
-from lit_tasks.core.checkpoint.format import KEY, description_beside
+from lit_tasks.core.checkpoint.format import description_beside
 from lit_tasks.core.data.provenance import NOT_THESE_FILES
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.files import read_json
 from lit_tasks.core.module import SMALLEST_COUNT
+from lit_tasks.core.nn.onnx_net import Session
 from lit_tasks.face.module import FaceRecognition
-from lit_tasks.face.nets.onnx_net import CENTRED, OnnxNet
+from lit_tasks.face.nets.ready_net import ReadyNet
 
 log = logging.getLogger(__name__)
 
 SETTINGS = {"mean": (int, float), "std": (int, float), "bgr": (bool,), "flip": (bool,)}
 
 
-def is_onnx(path: object) -> bool:
-    return str(path).lower().endswith(".onnx")
-
-
-def ready_model(path: Path) -> FaceRecognition:
-    """An ArcFace-style model, whose faces are found and aligned; or one of our exports."""
-    if not path.is_file():
-        raise InputError(f"There is no model {path}. Check the path.")
+def ready_model(path: Path, session: Session) -> FaceRecognition:
+    """An ArcFace-style model, whose faces are found and aligned."""
     given = _settings_beside(path)
     scaling = (
         (given.get("mean", 0), given.get("std", 1)) if given.keys() & {"mean", "std"} else None
     )
-    net = OnnxNet(path, scaling, given.get("bgr", False))
+    net = ReadyNet(path, session, scaling, given.get("bgr", False))
     flip: Any = "sum" if given.get("flip") else "none"
     known: Any = {"preprocessing": {"size": (net.side, net.side), "align": True}}
-    if KEY in net.metadata:
-        saved = json.loads(net.metadata[KEY])
-        if saved["task"] != "face":
-            raise InputError(f"{path} is an ONNX model for {saved['task']}. Give its checkpoint.")
-        net.scaling = CENTRED if saved["normalization"] else (0, 255)
-        flip = saved["model"]["init_args"].get("flip", "sum")
-        known = {key: saved.get(key) for key in ("preprocessing", "impostors")}
     module = FaceRecognition(net, SMALLEST_COUNT, normalize=False, flip=flip)
     module.load_description(module.description | known | {"split": NOT_THESE_FILES}, "score")
     mean, deviation = net.scaling

@@ -12,6 +12,7 @@ from lit_tasks.core.data.samples import unpack
 from lit_tasks.core.module import Losses, TaskModule, noise
 from lit_tasks.core.nn.distributed import gather_rows
 from lit_tasks.core.nn.normalize import Normalize
+from lit_tasks.core.nn.onnx_net import OnnxNet
 from lit_tasks.core.optim.optimization import AnySchedule, Optimization
 from lit_tasks.core.optim.optimizers import OptimizerFactory
 from lit_tasks.gait.evaluation.distances import Distance
@@ -171,12 +172,19 @@ class GaitRecognition(TaskModule):
             None if batch is None else self.embeddings(*unpack(batch, CLIPS, 4), *_lengths(batch))
         )
 
+    def outputs(self, pixels: Tensor, everything: bool) -> dict[str, Tensor]:
+        """The ``embeddings`` of clips that are not padded."""
+        return {"embeddings": self(pixels).float()}
+
     def embeddings(self, clips: Tensor, lengths: Tensor | None = None) -> Tensor:
         """``forward`` as scoring uses it, in bounded memory."""
-        if lengths is not None and clips.shape[:2].numel() > MAX_PADDED_FRAMES:
-            # As floats, the padding to one very long clip would outweigh all else.
+        if lengths is None:
+            return self.infer(clips)["embeddings"]
+        # As floats, the padding to one very long clip would outweigh all else. An exported net
+        # takes no padding at all.
+        if clips.shape[:2].numel() > MAX_PADDED_FRAMES or isinstance(self.net, OnnxNet):
             alone = zip(clips, lengths.tolist(), strict=True)
-            return torch.cat([self(clip[None, :length]) for clip, length in alone]).float()
+            return torch.cat([self.embeddings(clip[None, :length]) for clip, length in alone])
         return self(clips, lengths).float()
 
     def _of_all_ranks(self, rows: Tensor) -> Tensor:

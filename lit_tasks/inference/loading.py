@@ -16,7 +16,8 @@ from lit_tasks.core.datamodule import NO_DATA
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.module import COUNT_ARGUMENTS, SMALLEST_COUNT, TaskModule
-from lit_tasks.face.ready import is_onnx, ready_model
+from lit_tasks.core.nn.onnx_net import is_onnx
+from lit_tasks.inference.onnx_files import load_onnx
 from lit_tasks.pose.datamodule import PoseDataModule
 from lit_tasks.pose.formats.layout import published_skeleton
 from lit_tasks.runs.config import Config
@@ -43,14 +44,14 @@ def load(
     """A module for inference, on the CPU and in evaluation mode. It has no training head or loss.
 
     Args:
-        ckpt_path: A checkpoint, exported .safetensors, or a face model's .onnx; with config, also
+        ckpt_path: A checkpoint, an export, or a ready face model's .onnx; with config, also
             another program's weights.
         config: A config that describes the net, for weights that do not describe themselves.
         data_root: With config, the data that names the classes or keypoints.
         trust: Your own classes that the checkpoint may name, or their import paths.
     """
     if is_onnx(ckpt_path):
-        return ready_model(typed_path(ckpt_path))
+        return load_onnx(typed_path(ckpt_path), _imported(trust))
     file = read_checkpoint(ckpt_path)
     if config is None:
         module = _from_description(file, _imported(trust))

@@ -71,7 +71,7 @@ def predict(
     """Run trained weights on a file or a folder.
 
     Args:
-        ckpt_path: A checkpoint or exported .safetensors; in Python, also a module.
+        ckpt_path: A checkpoint, or an exported .onnx or .safetensors; in Python, also a module.
         input: A photo, a video, or a folder of them at any depth. For gait, videos, folders of
             frames, a .pkl or a store.
         output: The folder for the results.
@@ -89,7 +89,8 @@ def predict(
         batch_size: The subjects of a batch; by default 64 images, 32 poses or 8 sequences.
         accelerator: cpu, cuda or mps; by default the best at hand.
         devices: How many to share the inputs among.
-        precision: By default the fastest that the hardware has, as in validation.
+        precision: By default the fastest that the hardware has, as in validation. An ONNX
+            model keeps its own.
         config: A config that describes the net, for another program's weights.
         data_root: With config, the data that names the classes or keypoints.
         trust: Import paths of your own classes that the checkpoint may name.

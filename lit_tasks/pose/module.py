@@ -140,11 +140,16 @@ class PoseEstimation(TaskModule):
 
     def heatmaps(self, crops: Tensor) -> Tensor:
         """``forward``, averaged with the mirrored crops' heatmaps if ``flip_test`` is on."""
-        heatmaps = self(crops).float()
         if not self.flip_test:
-            return heatmaps
-        mirrored = self(crops.flip(-1)).float()[:, self._mirror_order()]
-        return (heatmaps + self.codec.flip_back(mirrored)) / 2
+            return self(crops).float()
+        plain, mirrored = self.both_ways(crops)
+        return (plain + self.codec.flip_back(mirrored[:, self._mirror_order()])) / 2
+
+    def outputs(self, pixels: Tensor, everything: bool) -> dict[str, Tensor]:
+        """``keypoints [B, K, 3]``, as x and y in crop pixels and the peak, and ``heatmaps``."""
+        heatmaps = self.heatmaps(pixels)
+        keypoints = torch.dstack(self.codec.decode(heatmaps, pixels.shape[2:]))
+        return {"keypoints": keypoints, "heatmaps": heatmaps}
 
     def _mirror_order(self) -> list[int]:
         if (order := self.preprocessing.get("mirror_order")) is None:
@@ -199,11 +204,10 @@ class PoseEstimation(TaskModule):
 
     def _locate(self, batch: Any, zooms: int = ZOOMS) -> tuple[Any, Tensor, Tensor, Tensor]:
         """The last view of a batch's subjects, and its heatmaps, points and peaks."""
-        (crops,) = unpack(batch, CROPS, 4)
-        heatmaps = self.heatmaps(crops)
-        points, peaks = self.codec.decode(heatmaps, crops.shape[2:])
+        found = self.infer(*unpack(batch, CROPS, 4))
+        points, peaks = found["keypoints"][..., :2], found["keypoints"][..., 2]
         if not (zooms and isinstance(batch, ScoredFrames)):
-            return batch, heatmaps, points, peaks
+            return batch, found["heatmaps"], points, peaks
         closer = zoomed(batch, points, peaks, cast(Preprocessing, self.preprocessing))
         return self._locate(closer, zooms - 1)
 

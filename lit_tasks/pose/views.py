@@ -17,6 +17,8 @@ from lit_tasks.pose.preprocessing import Framing, Preprocessing
 ZOOMS = 2
 # The box of a body, over that of its keypoints.
 BODY_PER_HULL = 1.5
+# Of the highest peak. A point that is hidden has a low one anywhere in the crop.
+SURE_SHARE = 0.25
 Reader = Callable[[], np.ndarray]
 
 
@@ -81,9 +83,8 @@ def zoomed(
         to_source_pixels(points, batch).nan_to_num().cpu().numpy(),
         Framing.of(settings),
     )
-    # A point that is hidden has a low peak anywhere in the crop.
     highest = peaks.amax(1, keepdim=True)
-    sure = ~(peaks < highest.minimum(highest / 4))
+    sure = ~(peaks < highest.minimum(highest * SURE_SHARE))
     views = []
     for read, own, shown in zip(batch.photos, found, sure.cpu().numpy(), strict=True):
         photo = read()

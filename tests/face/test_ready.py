@@ -78,10 +78,10 @@ def test_other_files_are_named(capsys):
     assert "m.onnx is no ONNX model" in refusal(command, capsys)
 
 
-def test_an_export_scores_as_its_checkpoint_without_a_config_and_spares_the_run(new_run, tiny):
+def test_a_bare_export_scores_as_its_checkpoint_without_a_config_and_spares_the_run(new_run, tiny):
     run = new_run("face", "--trainer.precision=32-true").fit()
     trained = run.metrics
-    main(["export", f"--ckpt_path={run.path()}", "--output=m.onnx"])
+    main(["export", f"--ckpt_path={run.path()}", "--output=m.onnx", "--bare=true"])
     main(["validate", "--ckpt_path=m.onnx", f"--data.root={tiny['face']}"])
     found = json.loads(Path("runs/face/m/metrics.json").read_text())
     for score in ("val/accuracy", "val/embedding_norm", "val/cosine_threshold"):

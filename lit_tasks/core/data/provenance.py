@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Self, TypedDict
 
 from lit_tasks.core.checkpoint.format import Description
+from lit_tasks.core.checkpoint.rebuild import describe
 from lit_tasks.core.data.file_records import FileRecord
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,8 @@ class Provenance(NamedTuple):
 
 def warn_of_changes(trained: Mapping[str, Any], used: Mapping[str, Any]) -> None:
     for key, value in used.items():
-        if trained.get(key, value) != value:
+        # An export's metadata has lists for tuples.
+        if describe(trained.get(key, value)) != describe(value):
             log.warning(f"The checkpoint was trained with {key} {trained[key]}, not {value}.")
 
 

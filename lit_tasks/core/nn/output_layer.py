@@ -5,6 +5,7 @@ from typing import Any
 from torch import nn
 
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.nn.onnx_net import OnnxNet
 
 REMEDY = "Name the net's last Linear or Conv2d with the module's output_layer argument."
 
@@ -17,6 +18,8 @@ def fit_output_layer(net: Any, outputs: int, name: str | None = None) -> nn.Modu
         outputs: The number of classes or keypoints.
         name: The layer's name in ``net``; by default the last Linear or Conv2d registered.
     """
+    if isinstance(net, OnnxNet):
+        return net
     if name is None and hasattr(net, "reset_classifier"):
         if net.num_classes != outputs:
             net.reset_classifier(outputs)

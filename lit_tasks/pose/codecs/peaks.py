@@ -8,8 +8,14 @@ def peaks_of(heatmaps: Tensor) -> tuple[Tensor, Tensor]:
     """Each map's highest cell as x, y ``[B, K, 2]``, and its value ``[B, K]``."""
     # On a CPU, a maximum is several times quicker without its index. So the row is found first.
     y = heatmaps.amax(3).argmax(2)
-    values, x = heatmaps.take_along_dim(y[..., None, None], 2).squeeze(2).max(2)
+    values, x = _taken(heatmaps, y[..., None, None], 2).squeeze(2).max(2)
     return torch.stack([x, y], dim=-1), values
+
+
+def _taken(maps: Tensor, places: Tensor, axis: int) -> Tensor:
+    """``take_along_dim``, which would fix the batch size of an exported model."""
+    shape = [-1 if n == axis else length for n, length in enumerate(maps.shape)]
+    return maps.gather(axis, places.expand(shape))
 
 
 def _around(centres: Tensor, reach: int, length: int) -> Tensor:
@@ -21,7 +27,7 @@ def patches(heatmaps: Tensor, cells: Tensor) -> Tensor:
     """The 3x3 cells round each peak, repeating the border."""
     rows = _around(cells[..., 1], 1, heatmaps.shape[2])[..., :, None]
     columns = _around(cells[..., 0], 1, heatmaps.shape[3])[..., None, :]
-    return heatmaps.take_along_dim(rows, 2).take_along_dim(columns, 3)
+    return _taken(_taken(heatmaps, rows, 2), columns, 3)
 
 
 def blurred_patches(

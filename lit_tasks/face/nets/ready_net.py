@@ -1,13 +1,13 @@
-"""A face net in an ONNX file, run by ONNX Runtime."""
+"""Another program's face net in an ONNX file, and the pixels that it expects."""
 
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.nn.onnx_net import OnnxNet, Session
 
 ELEMENT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 FIRST_LAYERS = {"Conv", "ConvInteger", "FusedConv", "Gemm", "MatMul", "QLinearConv"}
@@ -17,23 +17,24 @@ Scaling = tuple[float, float]
 RAW, UNIT, CENTRED = (0.0, 1.0), (0.0, 255.0), (127.5, 127.5)
 
 
-class OnnxNet(nn.Module):
+class ReadyNet(OnnxNet):
     """From aligned square RGB faces in 0..1 to embeddings. It cannot be trained.
 
     Args:
         path: A model with one input, ``[N, 3, H, W]`` or ``[N, H, W, 3]``, and one output.
+        session: That file, opened.
         scaling: By default insightface's, or none if the model starts with its own, as SFace does.
         bgr: Whether it takes blue first.
 
     Attributes:
         side: That of the faces that it takes. A narrower model sees their middle.
-        metadata: The file's own.
     """
 
-    def __init__(self, path: Path, scaling: Scaling | None = None, bgr: bool = False) -> None:
-        super().__init__()
-        self._session = session = _open(path)
-        inputs, self.bgr = session.get_inputs(), bgr
+    def __init__(
+        self, path: Path, session: Session, scaling: Scaling | None = None, bgr: bool = False
+    ) -> None:
+        super().__init__(session)
+        inputs, self.bgr = session.inputs, bgr
         shape = [side if isinstance(side, int) and side > 0 else 0 for side in inputs[0].shape]
         self._channels_last = len(shape) == 4 and shape[1] != 3 and shape[3] == 3
         batch, channels, *size = (
@@ -48,9 +49,8 @@ class OnnxNet(nn.Module):
             raise _is_no_face_model(path, session)
         self.side, self._width = (length or USUAL_SIDE for length in size[:2])
         self._batch, self._dtype = batch, ELEMENT_TYPES[inputs[0].type]
-        self.metadata: dict[str, str] = session.get_modelmeta().custom_metadata_map
         blank = self._as_input(np.zeros((batch or 1, 3, self.side, self.side)))
-        outputs = session.run(None, {inputs[0].name: blank})
+        outputs = session(blank)
         if len(outputs) > 1 or self._width > self.side or np.ndim(np.squeeze(outputs[0][0])) != 1:
             raise _is_no_face_model(path, session)
         self.embedding_size = outputs[0][0].size
@@ -59,40 +59,16 @@ class OnnxNet(nn.Module):
     def forward(self, faces: Tensor) -> Tensor:
         mean, deviation = self.scaling
         pixels = self._as_input((faces.float().cpu().numpy() * 255 - mean) / deviation)
-        size, name = self._batch or len(pixels), self._session.get_inputs()[0].name
+        size = self._batch or len(pixels)
         # A model with a fixed batch gets its last one filled up with repeats.
         batches = np.resize(pixels, (-(-len(pixels) // size), size, *pixels.shape[1:]))
-        embeddings = np.concatenate([self._session.run(None, {name: one})[0] for one in batches])
+        embeddings = np.concatenate([self.session(one)[0] for one in batches])
         return torch.from_numpy(embeddings[: len(pixels)]).flatten(1).float().to(faces.device)
 
     def _as_input(self, pixels: np.ndarray) -> np.ndarray:
         left = max(0, self.side - self._width) // 2
         pixels = pixels[:, :: -1 if self.bgr else 1, :, left : left + self._width]
         return (pixels.transpose(0, 2, 3, 1) if self._channels_last else pixels).astype(self._dtype)
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        # It has no state to keep apart, and a session cannot be copied.
-        return self
-
-
-def _open(model: Path | bytes) -> Any:
-    try:
-        import onnxruntime
-    except ImportError as error:
-        raise InputError('ONNX needs an extra: pip install "lit_tasks[onnx]".') from error
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
-    # Idle threads would spin on the cores that read and detect.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    usable = ("CUDAExecutionProvider", "CPUExecutionProvider")
-    providers = [one for one in onnxruntime.get_available_providers() if one in usable]
-    try:
-        return onnxruntime.InferenceSession(model, options, providers)
-    # Its errors share no base class but this.
-    except Exception as error:
-        raise InputError(
-            f"{model!s:.200} is no ONNX model that can be run: {error!s:.200}"
-        ) from error
 
 
 def _own_scaling(path: Path, name: str, blank: np.ndarray) -> Scaling:
@@ -112,10 +88,8 @@ def _own_scaling(path: Path, name: str, blank: np.ndarray) -> Scaling:
     del graph.node[place:], graph.output[:]
     graph.node.append(last)
     graph.output.add(name=last.output[0])
-    start = _open(model.SerializeToString())
-    black, one, white = (
-        start.run(None, {name: blank + value})[0].astype(float).mean() for value in (0, 1, 255)
-    )
+    start = Session(model.SerializeToString())
+    black, one, white = (start(blank + value)[0].astype(float).mean() for value in (0, 1, 255))
     step, span = abs(one - black), abs(white - black)
     # A quantised model clips white to its range, so the span alone does not tell.
     if step < span / 10 < 1 or black < -10:
@@ -123,10 +97,8 @@ def _own_scaling(path: Path, name: str, blank: np.ndarray) -> Scaling:
     return UNIT if step > 1.5 and black < 0 else CENTRED
 
 
-def _is_no_face_model(path: Path, session: Any) -> InputError:
-    takes, gives = (
-        [one.shape for one in ends] for ends in (session.get_inputs(), session.get_outputs())
-    )
+def _is_no_face_model(path: Path, session: Session) -> InputError:
+    takes, gives = ([one.shape for one in ends] for ends in (session.inputs, session.outputs))
     return InputError(
         f"{path} takes {takes} and gives {gives[:3]}, so it is no face recognition model. "
         "Give one from a face to an embedding, such as insightface's w600k_r50.onnx."
