@@ -59,7 +59,8 @@ class ClassPredictor(Predictor[ImageClassification]):
     def answer(self, subjects: Sequence[Tensor]) -> list[Any]:
         if not self.embeds:
             return self.decode(self.outputs(subjects))
-        found = self.module.infer(torch.stack(list(subjects)).to(self.module.device), True)
+        pixels = torch.stack(list(subjects)).to(self.module.device)
+        found = self.module.infer(pixels, everything=True)
         if "embeddings" not in found:
             raise InputError(
                 "The net never calls its last layer, or is a bare ONNX one, so it has no "

@@ -147,7 +147,7 @@ class TaskModule(Rebuildable, LightningModule):
             return self.feature_cache(pixels, lambda new: self.net(self.normalize(new)))
         return self.net(self.normalize(pixels))
 
-    def infer(self, pixels: Tensor, everything: bool = False) -> dict[str, Tensor]:
+    def infer(self, pixels: Tensor, *, everything: bool = False) -> dict[str, Tensor]:
         """By name, the answer of ``predict_step``, and after it what scoring needs.
 
         This is what an exported model holds, and such a model can compute it in torch's place.
