@@ -65,7 +65,7 @@ def pose(job: Job) -> Choices:
 
 
 def gait(job: Job) -> Choices:
-    return job.by_steps(800, 150, 0.5, job.batch(18, group=3))
+    return job.by_steps(700, 150, 0.5, job.batch(24, group=3))
 
 
 def classification(job: Job) -> Choices:
