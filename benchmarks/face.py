@@ -42,7 +42,7 @@ def our_head(classes, rate, batch, meter):
         sample_rate=rate,
     ).to(peers.device())
     optimizer = module.make_optimizer([{"params": module.parameters()}], SGD["lr"])
-    fuse(optimizer, module.device, clipped=False)
+    fuse(optimizer, module.device)
     return _time_steps(meter, lambda *inputs: module.head(*inputs)[0], optimizer, classes, batch)
 
 

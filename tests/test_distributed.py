@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from lightning import Callback
 
 from lit_tasks.cli import main
 from tests.support import (
@@ -103,6 +104,23 @@ def test_two_ranks_give_the_gait_gradient_of_one(new_run):
     )
     assert expected.abs().max() > 1e-5
     assert (update - expected).norm() < 1e-2 * expected.norm()
+
+
+class ForbidBarriers(Callback):
+    """In the second and third step, which have nothing to save."""
+
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step == 1:
+            self.barrier, torch.distributed.barrier = torch.distributed.barrier, None
+        elif trainer.global_step == 3:
+            torch.distributed.barrier = self.barrier
+
+
+@pytest.mark.slow
+def test_a_step_has_no_barrier(new_run):
+    finish(
+        new_run("face", callbacks_arg(f"{__name__}.ForbidBarriers")).start("--trainer.devices=2")
+    )
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from lit_tasks.core.data.index import Images, LabelledImages, Subset, name_keys
 from lit_tasks.core.data.samples import Draw, ImageBatch, Samples, seed_generators
 from lit_tasks.core.io.images import channels_first
 from lit_tasks.core.io.progress import in_parallel
+from lit_tasks.core.nn.transfer import upload
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ class ResidentSamples(ClassSamples):
             pixels = in_parallel(lambda row: self[row].images, unread, None)
             images[unread] = torch.stack(list(pixels)).to(images.device)
             is_read[unread] = True
-        chosen = torch.from_numpy(rows).to(images.device, non_blocking=True)
+        chosen = upload(torch.from_numpy(rows), images.device)
         labels = labels[chosen].float() if labels.ndim == 2 else labels[chosen]
         return ImageBatch(images.index_select(0, chosen), labels)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lit_tasks.core.data.augmentations import random_span
 from lit_tasks.core.errors import InputError
+from lit_tasks.core.nn.transfer import upload
 
 MAX_STRETCH = 4 / 3
 
@@ -64,7 +65,7 @@ def mix(
     cut = np.random.random(len(images)) < (0.5 if mixup and cutmix else bool(cutmix))
     alphas = np.where(cut, cutmix, mixup)
     draws = torch.tensor(np.stack([np.random.beta(alphas, alphas), cut]), dtype=images.dtype)
-    shares, cuts = draws.to(images.device, non_blocking=True)[..., None, None, None]
+    shares, cuts = upload(draws, images.device)[..., None, None, None]
     rows, columns = (random_span(images, shares.sqrt(), side) for side in images.shape[2:])
     weights = torch.where(cuts > 0, (rows.mT & columns).to(images.dtype), shares)
     if labels.ndim == 1:

@@ -32,6 +32,7 @@ from lit_tasks.core.module import COUNT_ARGUMENTS, SMALLEST_COUNT, TaskModule
 from lit_tasks.core.nn.distributed import leave_group_at_exit
 from lit_tasks.core.nn.onnx_net import is_onnx
 from lit_tasks.inference.onnx_files import TASKS, load_onnx
+from lit_tasks.runs.compiling import can_compile
 from lit_tasks.runs.config import Config, with_absolute_paths
 from lit_tasks.runs.effort import choose, keep_choices, keep_shape
 from lit_tasks.runs.folder import RunFolder, unused_path
@@ -197,13 +198,17 @@ class TaskCLI(LightningCLI):
         self.config_init[self.subcommand]["fine_tune"].file = self.start.weights
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        arguments = self.config_init[self.subcommand]["trainer"].as_dict()
+        settings = self.config_init[self.subcommand]
+        arguments = settings["trainer"].as_dict()
+        # Clips differ in length, and a frozen backbone sees only the images that are new to it.
+        varying = len(self.model.dynamic_axes) > 1 or settings["fine_tune"].freeze_backbone_epochs
+        fixed_shapes = self.subcommand == "fit" and not varying
         self.report = Report()
         if device_type(arguments["accelerator"]) == "cpu":
             keep_freed_memory()
         try:
             return super().instantiate_trainer(
-                **trainer_changes(arguments, self.folder, self.report)
+                **trainer_changes(arguments, self.folder, self.report, fixed_shapes)
             )
         except ValueError as error:
             raise InputError(str(error)) from error
@@ -230,6 +235,7 @@ class TaskCLI(LightningCLI):
                     folder.metrics.unlink(missing_ok=True)
                 with atomic_write(folder.config) as file:
                     file.write(yaml.safe_dump(config, sort_keys=False).encode())
+            model.compiles = model.compiles and can_compile(self.trainer)
             path = self.start.checkpoint.path if self.start.checkpoint else None
             # Lightning reads its own copy.
             del self.start

@@ -1,6 +1,7 @@
 """The LightningModule that every task extends."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -38,7 +39,13 @@ from lit_tasks.core.optim.optimization import (
     refresh_lr,
     step_on_plateau,
 )
-from lit_tasks.core.optim.optimizers import describe_optimizer, fuse, parameter_groups
+from lit_tasks.core.optim.optimizers import (
+    describe_optimizer,
+    fuse,
+    parameter_groups,
+    skip_overflow_in_kernel,
+)
+from lit_tasks.core.supported import refuse_unsupported
 from lit_tasks.core.sync_batchnorm import use_sync_in_place
 
 COUNT_ARGUMENTS = {"num_classes", "num_keypoints"}
@@ -63,6 +70,7 @@ class TaskModule(Rebuildable, LightningModule):
         names: The classes or keypoints, if a DataModule or a checkpoint has named them.
         preprocessing: How that DataModule turned files into pixels.
         scores: Those of the latest validation.
+        compiles: Whether training compiles the net. The command clears it where that cannot be.
         feature_cache: What ``FineTune`` sets while the backbone is frozen.
     """
 
@@ -73,6 +81,8 @@ class TaskModule(Rebuildable, LightningModule):
     """Whether scoring compares embeddings, and so works on data with other labels."""
     dynamic_axes: ClassVar[dict[int, str]] = {0: "batch"}
     """The axes of the pixels whose lengths an exported net leaves open."""
+    allows_tf32: ClassVar[bool] = True
+    """Whether a training step may round the inputs of its fp32 matrix products to TF32."""
 
     def __init__(
         self,
@@ -90,7 +100,7 @@ class TaskModule(Rebuildable, LightningModule):
         self.names: list[str] | None = None
         self.preprocessing: dict[str, Any] = {}
         self.scores: dict[str, float] = {}
-        self._optimization, self._compile = optimization, compile
+        self._optimization, self.compiles = optimization, compile
         self.feature_cache: FeatureCache | None = None
         self._scorings: list[Scoring] = []
         self._split: SplitRecord | None = None
@@ -169,18 +179,30 @@ class TaskModule(Rebuildable, LightningModule):
         return both[0], both[1]
 
     def setup(self, stage: str) -> None:
+        refuse_unsupported(self.trainer.strategy.root_device.type, self.trainer.strategy)
         self._share_with_data("fine_tune" if stage == "fit" else "score")
         use_sync_in_place(self.trainer.strategy)
-        if self._compile and stage != "fit":
-            self.net.compile()
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         trainer, settings = self.trainer, self._optimization
         trainer.fit_loop.setup_data()
         groups = parameter_groups(self, settings.decay_norms_and_biases)
         optimizer = self.make_optimizer(groups, self.lr * settings.batch_ratio(trainer))
-        fuse(optimizer, self.device, clipped=bool(trainer.gradient_clip_val))
+        fuse(optimizer, self.device)
         return {"optimizer": optimizer, "lr_scheduler": settings.lr_scheduler(optimizer, trainer)}
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        if gradient_clip_val:
+            self._clip(optimizer, gradient_clip_val, gradient_clip_algorithm)
+        skip_overflow_in_kernel(optimizer)
+
+    def _clip(self, optimizer: Optimizer, limit: float, algorithm: str | None) -> None:
+        self.clip_gradients(optimizer, limit, algorithm)
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
         if metric is not None or not isinstance(scheduler, ReduceLROnPlateau):
@@ -190,9 +212,8 @@ class TaskModule(Rebuildable, LightningModule):
         refresh_lr(self.lr_schedulers())
         # Checkpoints clears it, to have the last step validated.
         self._every_n_epochs = self.trainer.check_val_every_n_epoch
-        if self._compile:
-            # In place, since wrapping would rename the weights; and after the sanity check, whose
-            # other batch size would make the training graph dynamic.
+        if self.compiles:
+            # In place, since wrapping would rename the weights.
             self.net.compile()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
@@ -227,7 +248,9 @@ class TaskModule(Rebuildable, LightningModule):
         # Our DataModules give None to a rank that has no sample.
         if batch is not None:
             scoring = self._scorings[dataloader_idx]
-            scoring.totals.update(self.score(batch, scoring.metric), len(batch[0]))
+            # Other batch sizes would be compiled too, and make every later graph a dynamic one.
+            with torch.compiler.set_stance("force_eager") if self.compiles else nullcontext():
+                scoring.totals.update(self.score(batch, scoring.metric), len(batch[0]))
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self.validation_step(batch, batch_idx, dataloader_idx)

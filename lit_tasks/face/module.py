@@ -150,20 +150,13 @@ class FaceRecognition(TaskModule):
         optimizer = super().make_optimizer(groups, lr)
         return row_wise(optimizer) if self.head.sample_rate < 1 else optimizer
 
-    def configure_gradient_clipping(
-        self,
-        optimizer: Optimizer,
-        gradient_clip_val: float | None = None,
-        gradient_clip_algorithm: str | None = None,
-    ) -> None:
-        if not gradient_clip_val:
-            return
+    def _clip(self, optimizer: Optimizer, limit: float, algorithm: str | None) -> None:
         clipped = [p for p in self.parameters() if self.clip_head or p is not self.head.centres]
-        if gradient_clip_algorithm == "value":
+        if algorithm == "value":
             for parameter in (p for p in clipped if p.grad is not None):
-                gradient_values(parameter).clamp_(-gradient_clip_val, gradient_clip_val)
+                gradient_values(parameter).clamp_(-limit, limit)
         else:
-            self.head.clip_grad_norm_(clipped, gradient_clip_val)
+            self.head.clip_grad_norm_(clipped, limit)
 
     def convert_state_dict(self, weights: dict[str, Any]) -> dict[str, Any]:
         # Centres serve any margin, but only AdaFace has statistics.

@@ -20,6 +20,8 @@ from lit_tasks.core.errors import InputError
 from lit_tasks.core.io.cache import digest
 from lit_tasks.core.io.paths import typed_path
 from lit_tasks.core.io.pictures import displayable, write_grid
+from lit_tasks.core.module import TaskModule
+from lit_tasks.core.nn.transfer import upload
 from lit_tasks.gait import demo
 from lit_tasks.gait.evaluation.protocols import arrange, default_protocol, read_protocol
 from lit_tasks.gait.formats.layout import Partition, open_sequences, settings_of
@@ -178,8 +180,12 @@ class GaitDataModule(TaskDataModule):
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
         moved = super().transfer_batch_to_device(batch, device, dataloader_idx)
+        if not hasattr(batch, "lengths"):
+            return moved
         # A net plans its work from the lengths, which it could not read back without waiting.
-        return moved._replace(lengths=batch.lengths) if hasattr(batch, "lengths") else moved
+        # DDP would move a tensor after all, so our modules get an array.
+        ours = self.trainer and isinstance(self.trainer.lightning_module, TaskModule)
+        return moved._replace(lengths=np.asarray(batch.lengths) if ours else batch.lengths)
 
     def augment_batch(self, batch: Any) -> Any:
         if not self.reshape_subjects:
@@ -188,7 +194,7 @@ class GaitDataModule(TaskDataModule):
         # Not by rank, since a subject's clips are spread over the ranks.
         rng = np.random.default_rng([self._seed, self._epoch, self._batches_done])
         builds = torch.from_numpy(rng.standard_normal((len(self.names), 10), np.float32))
-        own = builds.to(clips.device, non_blocking=True)[labels] * self.reshape_subjects
+        own = upload(builds, clips.device)[labels] * self.reshape_subjects
         clips = reshaped(clips / 255, own[:, :4], 1.5 * own[:, 4:])
         return with_pixels(batch, self._augment(clips))
 

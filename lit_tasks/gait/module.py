@@ -22,7 +22,7 @@ from lit_tasks.gait.formats.opengait_weights import from_opengait, is_opengait
 from lit_tasks.gait.losses import PartClassifier, batch_all_triplet, nearest_neighbour_accuracy
 from lit_tasks.gait.metrics import GaitRetrieval, HasProbeGallery
 from lit_tasks.gait.preprocessing import cut_width
-from lit_tasks.gait.samples import ScoredClips
+from lit_tasks.gait.samples import PaddedClips, ScoredClips
 
 MAX_PADDED_FRAMES = 8192
 EXAMPLE_FRAMES = 7
@@ -62,6 +62,8 @@ class GaitRecognition(TaskModule):
     headline = "rank1"
     open_set = True
     dynamic_axes: ClassVar[dict[int, str]] = {0: "batch", 1: "frames"}
+    # The triplet loss finds small distances as differences of large products.
+    allows_tf32 = False
 
     def __init__(
         self,
@@ -198,5 +200,7 @@ class GaitRecognition(TaskModule):
 
 def _lengths(batch: Any) -> list[Tensor]:
     """A batch's third item, if it is an integer for each clip and so no path or other extra."""
+    if isinstance(batch, PaddedClips | ScoredClips):
+        return [torch.as_tensor(batch.lengths)]
     third = batch[2:3] if isinstance(batch, list | tuple) else ()
     return [x for x in third if torch.is_tensor(x) and x.ndim == 1 and not x.is_floating_point()]

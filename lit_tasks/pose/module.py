@@ -19,6 +19,7 @@ from lit_tasks.core.metrics import WorstSamples
 from lit_tasks.core.module import Losses, TaskModule
 from lit_tasks.core.nn.normalize import normalization_for
 from lit_tasks.core.nn.output_layer import check_outputs, fit_output_layer
+from lit_tasks.core.nn.transfer import upload
 from lit_tasks.core.optim.optimization import AnySchedule, Optimization
 from lit_tasks.core.optim.optimizers import OptimizerFactory, scaled_groups
 from lit_tasks.pose.codecs.base import Codec
@@ -143,7 +144,8 @@ class PoseEstimation(TaskModule):
         if not self.flip_test:
             return self(crops).float()
         plain, mirrored = self.both_ways(crops)
-        return (plain + self.codec.flip_back(mirrored[:, self._mirror_order()])) / 2
+        order = upload(torch.tensor(self._mirror_order()), crops.device)
+        return (plain + self.codec.flip_back(mirrored[:, order])) / 2
 
     def outputs(self, pixels: Tensor, everything: bool) -> dict[str, Tensor]:
         """``keypoints [B, K, 3]``, as x and y in crop pixels and the peak, and ``heatmaps``."""

@@ -25,7 +25,9 @@ TRAINER_DEFAULTS = {
 }
 
 
-def trainer_changes(arguments: dict[str, Any], folder: RunFolder, report: Report) -> dict[str, Any]:
+def trainer_changes(
+    arguments: dict[str, Any], folder: RunFolder, report: Report, fixed_shapes: bool
+) -> dict[str, Any]:
     """What to change in the Trainer arguments that a config gives."""
     if arguments["enable_checkpointing"] is False:
         raise InputError("A run always keeps last.ckpt. Remove trainer.enable_checkpointing.")
@@ -36,8 +38,15 @@ def trainer_changes(arguments: dict[str, Any], folder: RunFolder, report: Report
             _keep_apart(callback, folder)
     if not any(isinstance(callback, ProgressBar) for callback in callbacks):
         callbacks.append(RunProgress(bar=arguments["enable_progress_bar"] is not False))
-    changes = hardware_arguments(arguments) | {
-        "callbacks": [FiniteLoss(), Throughput(), *callbacks, report],
+    changes = hardware_arguments(arguments, fixed_shapes)
+    changes |= {
+        "callbacks": [
+            FiniteLoss(),
+            Throughput(),
+            *changes.get("callbacks", ()),
+            *callbacks,
+            report,
+        ],
         "default_root_dir": folder.path,
         "enable_progress_bar": True,
     }

@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lit_tasks.classification import ImageClassification, TimmNet
 from lit_tasks.core import AverageWeights, Constant, Cosine, InputError, Polynomial, Steps
-from lit_tasks.core.optim.optimizers import parameter_groups
+from lit_tasks.core.optim.optimizers import fuse, parameter_groups
 from lit_tasks.core.optim.schedules import Timeline
-from tests.support import stock_trainer
+from tests.support import assert_identical, stock_trainer
 
 
 class Rates(Callback):
@@ -133,6 +133,36 @@ def test_accumulation_clipping_and_averaging_equal_a_plain_loop(precision, clip,
     assert (ours - average).norm() < tolerance * (average - start).norm()
     fusable = optimizer is not torch.optim.RMSprop
     assert trainer.optimizers[0].param_groups[0].get("fused", False) == fusable
+
+
+@pytest.mark.parametrize("clip", [None, 0.05])
+def test_fp16_skips_an_overflow_without_reading_it_back(clip):
+    scaler = torch.amp.GradScaler("cpu", 2.0**40)
+    # The scaler's way with other optimisers, which calls item().
+    scaler._maybe_opt_step = None
+    module = ImageClassification(mlp(), 3)
+    start = copy.deepcopy(module.state_dict())
+    plugins = [MixedPrecision("16-mixed", "cpu", scaler)]
+    stock_trainer(max_steps=3, gradient_clip_val=clip, plugins=plugins).fit(module, loader(8))
+    assert scaler.get_scale() == 2.0**37
+    assert_identical(module.state_dict(), start)
+
+
+@pytest.mark.parametrize("make", [partial(torch.optim.SGD, momentum=0.9), torch.optim.AdamW])
+@pytest.mark.parametrize("devices", [("meta", "cpu"), ("cpu", "meta")], ids=["to", "from"])
+def test_a_state_moves_to_and_from_a_device_with_a_fused_kernel(make, devices):
+    weights = [nn.Parameter(torch.ones(2)) for _ in range(2)]
+    before, after = (make(weights, 0.1) for _ in devices)
+    for optimizer, device in zip((before, after), devices, strict=True):
+        fuse(optimizer, torch.device(device))
+    # The second is frozen at first, and so has no state.
+    weights[0].grad = torch.ones(2)
+    before.step()
+    after.load_state_dict(before.state_dict())
+    assert bool(after.param_groups[0]["fused"]) == (devices[1] == "cpu")
+    weights[1].grad = torch.ones(2)
+    after.step()
+    assert weights[1].tolist() == pytest.approx([0.9, 0.9], abs=0.01)
 
 
 def test_the_average_of_bf16_weights_moves_by_less_than_they_can():

@@ -6,7 +6,7 @@ from torch import nn
 from torch.optim import SGD, Adam, AdamW, RMSprop
 
 from lit_tasks.core import InputError
-from lit_tasks.core.optim.optimizers import fuse
+from lit_tasks.core.optim.optimizers import fuse, skip_overflow_in_kernel
 from lit_tasks.face import MarginSoftmax, row_wise
 from lit_tasks.face.partial_fc import optimizers
 
@@ -28,7 +28,7 @@ def test_rows_with_a_gradient_follow_torch_and_the_others_stand_still(make, fuse
     expected = [nn.Parameter(start[rows]), nn.Parameter(dense.detach().clone())]
     ours, torchs = row_wise(make([table, dense])), make(expected)
     if fused:
-        fuse(ours, table.device, clipped=False)
+        fuse(ours, table.device)
     for _ in range(4):
         for parameter in expected:
             parameter.grad = torch.randn_like(parameter)
@@ -52,9 +52,10 @@ def test_accumulation_scaling_clipping_and_a_skipped_step(make, fused):
         start, optimizer = head.centres.detach().clone(), row_wise(make(head.parameters()))
         scaler = torch.amp.GradScaler("cpu", enabled=scaled)
         if fused:
-            fuse(optimizer, start.device, clipped=False)
+            fuse(optimizer, start.device)
         if scaled:
             scaler.scale(head(*batches[0])[0] * torch.inf).backward()
+            skip_overflow_in_kernel(optimizer)
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()
@@ -62,10 +63,10 @@ def test_accumulation_scaling_clipping_and_a_skipped_step(make, fused):
         for batch in batches:
             scaler.scale(head(*batch)[0]).backward()
         assert torch.equal(head.centres, start)
-        if not fused:
-            scaler.unscale_(optimizer)
-            assert head.clip_grad_norm_(head.parameters(), 2) > 2
-            assert head.centres.grad.to_dense().norm() == pytest.approx(2, rel=1e-4)
+        scaler.unscale_(optimizer)
+        assert head.clip_grad_norm_(head.parameters(), 2) > 2
+        assert head.centres.grad.to_dense().norm() == pytest.approx(2, rel=1e-4)
+        skip_overflow_in_kernel(optimizer)
         scaler.step(optimizer)
         assert 10 < (head.centres != start).any(1).sum() <= 20
         results.append(head.centres)

@@ -1,14 +1,16 @@
 import pickle
 import shutil
 from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
+from torch.distributed.utils import _to_kwargs
 
 from lit_tasks.core import InputError
 from lit_tasks.core.io.images import write_image
-from lit_tasks.gait import GaitDataModule
+from lit_tasks.gait import GaitBase, GaitDataModule, GaitRecognition
 from lit_tasks.gait.formats import silhouettes
 from lit_tasks.gait.formats.layout import open_sequences
 from lit_tasks.gait.preprocessing import align_silhouette
@@ -127,3 +129,16 @@ def test_a_subject_is_reshaped_alike_in_all_clips_and_anew_at_each_step(tiny):
     assert not torch.equal(first, data.augment_batch(batch)[0][0])
     data.reshape_subjects = 1e-9
     torch.testing.assert_close(data.augment_batch(batch)[0], batch[0] / 255, atol=1e-4, rtol=0)
+
+
+def test_lengths_stay_on_the_host_when_ddp_moves_a_batch(tiny):
+    data = GaitDataModule(tiny["gait"], 3, frames=(2, 5), batch_size=4, sequences_per_subject=2)
+    batch, device = next(iter(data.train_dataloader())), torch.device("meta")
+    data.trainer = Mock(lightning_module=GaitRecognition(GaitBase(width=8), 8))
+    ((moved,),), _ = _to_kwargs(
+        (data.transfer_batch_to_device(batch, device, 0),), {}, device, False
+    )
+    assert moved.clips.is_meta
+    assert moved.lengths.tolist() == batch.lengths.tolist()
+    data.trainer = Mock()
+    assert data.transfer_batch_to_device(batch, device, 0).lengths is batch.lengths

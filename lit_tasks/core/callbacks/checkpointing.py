@@ -14,6 +14,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, Timer
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from lit_tasks.core.callbacks.poll import Poll
 from lit_tasks.core.callbacks.signals import StopRequest
 from lit_tasks.core.checkpoint.atomic_io import AtomicCheckpointIO
 from lit_tasks.core.errors import InputError, RunError
@@ -59,6 +60,7 @@ class Checkpoints(Checkpoint):
         self._overdue = False
         self._between_steps = True
         self._stop = StopRequest()
+        self._poll: Poll | None = None
         # Lightning reads this for ckpt_path="best", and sets it after a spawned run.
         self.best_model_path = ""
 
@@ -87,7 +89,13 @@ class Checkpoints(Checkpoint):
         self._ended = self._finished = False
         self._stop.listen(trainer)
 
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        # Each rank has its own clock and signals, and all must save at one step.
+        if trainer.world_size > 1:
+            self._poll = Poll(self._wants_to_save(), trainer.strategy.root_device)
+
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        poll, self._poll = self._poll, None
         # Accumulated gradients are not saved, so only an optimiser step is a place to resume from.
         self._between_steps = trainer.global_step > self._step
         if not self._between_steps:
@@ -100,10 +108,13 @@ class Checkpoints(Checkpoint):
             # Lightning validates when it is told to stop, but only in an epoch whose turn it is.
             trainer.check_val_every_n_epoch = None
             return
-        late = time.monotonic() - self._saved_at >= 60 * self.every_n_minutes
-        wanted = late or self._stop.received or self._copies or self._overdue or _is_ending(trainer)
-        if trainer.strategy.reduce_boolean_decision(bool(wanted), all=False):
+        wanted = poll.result() if poll else self._wants_to_save()
+        if wanted or self._copies or self._overdue or _is_ending(trainer):
             self._save(trainer)
+
+    def _wants_to_save(self) -> bool:
+        late = time.monotonic() - self._saved_at >= 60 * self.every_n_minutes
+        return late or self._stop.received > 0
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:

@@ -87,7 +87,7 @@ class FineTune(Callback):
         for layer in self._in_eval_mode:
             layer.training = False
         # A compiled net would be built again for each number of new images.
-        if backbone_frozen and not task.init_args.get("compile"):
+        if backbone_frozen and not task.compiles:
             inside = task.label_layer in set(task.net.modules())
             task.feature_cache = cache or FeatureCache(task.label_layer if inside else None)
 

@@ -1,5 +1,6 @@
 """How many loader processes to start, and how to set them up."""
 
+import multiprocessing
 import os
 import signal
 import sys
@@ -16,7 +17,11 @@ def default_workers(trainer: Trainer | None) -> int:
     """A share of the cores for each device; none on a CPU, whose cores the net needs."""
     if trainer is None or trainer.strategy.root_device.type == "cpu":
         return 0
-    return min(MAX_DEFAULT_WORKERS, suggested_max_num_workers(trainer.num_devices))
+    share = suggested_max_num_workers(trainer.num_devices)
+    if cores := os.environ.get("SLURM_CPUS_ON_NODE"):
+        # SLURM may have bound this process to its share, which must not be divided again.
+        share = min(suggested_max_num_workers(1), int(cores) // trainer.num_devices - 1)
+    return min(MAX_DEFAULT_WORKERS, max(1, share))
 
 
 def start_worker(worker_id: int) -> None:
@@ -35,7 +40,10 @@ def start_worker(worker_id: int) -> None:
 
 def _obey_only_the_parent() -> None:
     # SIGTERM cannot simply be ignored: it is how the parent ends its workers on exit.
-    if sys.platform == "linux":
-        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
-            pass
+    # Under a fork server, getppid() names that server, which outlives a trainer that is killed.
+    if sys.platform == "linux" and (parent := multiprocessing.parent_process()):
+        while parent.is_alive():
+            received = signal.sigtimedwait({signal.SIGTERM}, 1)
+            if received and received.si_pid == parent.pid:
+                break
         os._exit(0)

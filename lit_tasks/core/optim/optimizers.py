@@ -49,22 +49,51 @@ def scaled_groups(
     return sorted(split, key=lambda group: -group["lr"])
 
 
-def fuse(optimizer: Optimizer, device: torch.device, clipped: bool) -> None:
+def fuse(optimizer: Optimizer, device: torch.device) -> None:
     """Switch to the fused kernel if there is one and the user has not chosen another."""
     options = optimizer.defaults
-    if type(optimizer) not in (SGD, Adam, AdamW) or device.type not in ("cpu", "cuda", "mps"):
+    if type(optimizer) not in (SGD, Adam, AdamW):
+        return
+    optimizer.register_load_state_dict_pre_hook(_with_own_kernel)
+    if device.type not in ("cpu", "cuda", "mps"):
         return
     if options["fused"] is False or options["foreach"] is not None or options.get("dampening"):
         return
     for group in optimizer.param_groups:
         group["fused"] = True
-        # Fused SGD leaves momentum uninitialised if fp16 skips the first step, and cannot start
-        # it for a layer that thaws later. Without dampening, zeros give the same updates.
+    _start_momentum(optimizer)
+    optimizer.register_load_state_dict_post_hook(_start_momentum)
+    optimizer.was_fused = True  # type: ignore[attr-defined]
+    _have_scaler_unscale(optimizer)
+    optimizer.register_step_post_hook(_have_scaler_unscale)
+
+
+def skip_overflow_in_kernel(optimizer: Optimizer) -> None:
+    """Spare fp16's scaler its wait to learn whether the coming step must be skipped.
+
+    Call it after clipping: Lightning neither unscales nor clips for an optimiser with this mark.
+    """
+    if getattr(optimizer, "was_fused", False):
+        optimizer._step_supports_amp_scaling = True  # type: ignore[attr-defined]
+
+
+def _have_scaler_unscale(optimizer: Optimizer, *_: Any) -> None:
+    optimizer._step_supports_amp_scaling = False  # type: ignore[attr-defined]
+
+
+def _start_momentum(optimizer: Optimizer) -> None:
+    # Fused SGD leaves momentum uninitialised if fp16 skips the first step, and cannot start it
+    # for a layer that thaws later. Without dampening, zeros give the same updates.
+    for group in optimizer.param_groups:
         for parameter in group["params"] if group.get("momentum") else ():
-            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-    # This lets fp16's scaler unscale inside the kernel, with no host sync. Clipping has to see
-    # unscaled gradients first, so then the scaler does it.
-    optimizer._step_supports_amp_scaling = not clipped  # type: ignore[attr-defined]
+            if optimizer.state[parameter].get("momentum_buffer") is None:
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+
+
+def _with_own_kernel(optimizer: Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+    """The choice of kernel belongs to the device, and a run may resume on another."""
+    kernel = {"fused": optimizer.param_groups[0]["fused"]}
+    return saved | {"param_groups": [group | kernel for group in saved["param_groups"]]}
 
 
 def describe_optimizer(factory: OptimizerFactory) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from lightning import Trainer
 from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
-from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
+from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -20,9 +20,7 @@ Change = Callable[[Tensor], Tensor]
 
 def can_shard(trainer: Trainer, net: nn.Module) -> bool:
     """DDP needs something left to wrap, and Lightning's averages are copies of the whole table."""
-    plain_ddp = isinstance(trainer.strategy, DDPStrategy) and not isinstance(
-        trainer.strategy, DeepSpeedStrategy
-    )
+    plain_ddp = isinstance(trainer.strategy, DDPStrategy)
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
     averaging = (isinstance(c, WeightAveraging | StochasticWeightAveraging) for c in callbacks)
     return plain_ddp and not any(averaging) and any(p.requires_grad for p in net.parameters())

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from lit_tasks.core.checkpoint.rebuild import Rebuildable
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.nn.layers import batch_norms
+from lit_tasks.core.nn.transfer import upload
 from lit_tasks.gait.nets.packing import Packing
 
 # A multiple of every net's time stride.
@@ -110,9 +111,7 @@ class GaitNet(Rebuildable, nn.Module):
             frames = start + torch.arange(int((end - start).max()))
             rows = (clip * longest + frames % torch.tensor(lengths)[clip])[frames < end]
             counted = ((frames >= first) & (frames < last))[:, :: self.time_stride]
-            rows, owners, counted = (
-                x.to(device, non_blocking=True) for x in (rows, clip[:, 0], counted)
-            )
+            rows, owners, counted = (upload(x, device) for x in (rows, clip[:, 0], counted))
             plan.append(
                 (
                     Packing.of((end - start)[:, 0], device),
@@ -148,7 +147,8 @@ def strips(maps: Tensor, count: int) -> Tensor:
 
 def pool_strips(maps: Tensor, counts: Sequence[int]) -> Tensor:
     """The mean plus the maximum of each strip, ``[B, sum(counts), C]``."""
-    return torch.cat([(cut := strips(maps, count)).mean(2) + cut.amax(2) for count in counts], 1)
+    cuts = [strips(maps, count) for count in counts]
+    return torch.cat([cut.mean(2) + cut.amax(2) for cut in cuts], 1)
 
 
 def check_rows(rows: int, count: int) -> None:

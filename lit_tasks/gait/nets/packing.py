@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lit_tasks.core.nn.transfer import upload
+
 
 @dataclass(frozen=True)
 class Packing:
@@ -29,7 +31,7 @@ class Packing:
         real = torch.arange(longest) < lengths[:, None]
         if real.all():
             return Packing(len(lengths), longest)
-        places = real.flatten().nonzero()[:, 0].to(device, non_blocking=True)
+        places = upload(real.flatten().nonzero()[:, 0], device)
         return Packing(len(lengths), longest, lengths, places)
 
     def strided(self, stride: int, device: torch.device) -> "Packing":

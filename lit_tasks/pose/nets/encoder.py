@@ -19,7 +19,6 @@ def sine_positions(rows: int, columns: int, width: int) -> Tensor:
     return torch.cat([code(rows).repeat_interleave(columns, 0), code(columns).repeat(rows, 1)], 1)
 
 
-@torch.compiler.disable
 def _kept(shape: torch.Size, dropped: float) -> Tensor:
     """A dropout mask from 16 random bits a value. On a CPU, torch's takes ten times as long."""
     bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-shape.numel() // 4))
@@ -29,7 +28,8 @@ def _kept(shape: torch.Size, dropped: float) -> Tensor:
 
 
 def dropout(values: Tensor, share: float) -> Tensor:
-    if not (values.is_cpu and 0 < share < 1):
+    # NumPy's generator would cut a compiled graph.
+    if torch.compiler.is_compiling() or not (values.is_cpu and 0 < share < 1):
         return F.dropout(values, share)
     return values * _kept(values.shape, share).view(torch.uint8).to(values.dtype).div_(1 - share)
 
