@@ -11,6 +11,11 @@ from lit_tasks.core import TaskModule
 from lit_tasks.core.optim.schedules import Timeline
 from tests.support import REPO
 
+OF_REAL_DATA = {
+    *("train_set", "test_set", "val_pairs", "val_boxes", "whole_frames"),
+    *("partition", "protocol", "test_protocol", "gallery_types"),
+}
+
 
 def read_recipe(task, name, samples, **counts):
     """Its config, its module without weights, its length, and ``lr(step)`` on so many samples."""
@@ -40,3 +45,22 @@ def read_recipe(task, name, samples, **counts):
 
 def parameters(module):
     return sum(parameter.numel() for parameter in module.parameters())
+
+
+def shipped_configs():
+    return sorted(f"{path.parent.name}/{path.stem}" for path in REPO.glob("configs/*/*.yaml"))
+
+
+def on_tiny_data(name, root):
+    """A shipped config for batches of four from the ``tiny`` data, with nothing to download."""
+    config = yaml.safe_load((REPO / f"configs/{name}.yaml").read_text())
+    net = config["model"]["init_args"]["net"].setdefault("init_args", {})
+    net.update({"pretrained": False} if "pretrained" in net else {})
+    data = {k: v for k, v in config["data"].get("init_args", {}).items() if k not in OF_REAL_DATA}
+    data |= {"root": str(root), "batch_size": 4, "eval_batch_size": 3, "num_workers": 0}
+    data |= {
+        "face": {"align": False},
+        "gait": {"val_subjects": 3, "sequences_per_subject": 2},
+    }.get(name.partition("/")[0], {})
+    config["data"]["init_args"] = data
+    return config
