@@ -2,7 +2,7 @@ PYTHON ?= python3
 TASK ?= face
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-report
 
 demo: .venv/installed
 	$(BIN)/lit-tasks fit --config configs/$(TASK)/demo.yaml
@@ -15,6 +15,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+gpu-report: .venv/installed
+	$(BIN)/python -m benchmarks.gpu_report $(ARGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

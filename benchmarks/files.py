@@ -32,10 +32,10 @@ def _faces(count):
     return [jpeg(rng, 112, 112) for _ in range(count)]
 
 
-def write_identities(scratch):
+def write_identities(scratch, count=FACE_CLASSES):
     """MS1MV3's number of identities, with one face each."""
     faces = _faces(256)
-    for number in range(FACE_CLASSES):
+    for number in range(count):
         write(scratch / f"identities/{number}/0.jpg", faces[number % len(faces)])
 
 
@@ -75,7 +75,7 @@ def write_faces(scratch):
     write(scratch / "faces/pairs/lfw.bin", pickle.dumps(pairs))
 
 
-def write_coco(scratch):
+def write_coco(scratch, per_photo=PER_PHOTO):
     """640 x 480 JPEGs of about COCO's 160 kB, with people from 60 to 450 pixels tall."""
     from lit_tasks.pose.skeleton import COCO_SIGMAS
 
@@ -84,7 +84,7 @@ def write_coco(scratch):
         name = f"{number:012d}.jpg"
         write(scratch / "coco/images/train2017" / name, jpeg(rng, 480, 640, 96))
         images.append({"id": number, "file_name": name, "width": 640, "height": 480})
-        for height in np.exp(rng.uniform(np.log(60), np.log(450), PER_PHOTO)):
+        for height in np.exp(rng.uniform(np.log(60), np.log(450), per_photo)):
             sides = np.array([height * rng.uniform(0.3, 0.9), height])
             corner = rng.uniform(0, (640, 480) - sides)
             points = np.column_stack([corner + sides * rng.random((17, 2)), np.full(17, 2)])
@@ -94,7 +94,7 @@ def write_coco(scratch):
     (scratch / "coco/images/val2017").symlink_to("train2017")
     categories = [{"id": 1, "name": "person", "keypoints": list(COCO_SIGMAS)}]
     for split, count in (("train", len(people)), ("val", SCORED_PEOPLE)):
-        document = {"images": images[: count // PER_PHOTO], "annotations": people[:count]}
+        document = {"images": images[: -(-count // per_photo)], "annotations": people[:count]}
         text = json.dumps(document | {"info": {}, "categories": categories})
         write(scratch / f"coco/annotations/person_keypoints_{split}2017.json", text.encode())
 

@@ -3,12 +3,14 @@
 import multiprocessing
 import os
 import re
+import signal
 import statistics
 import sys
 import tempfile
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,10 +23,11 @@ class Meter:
     """Given to each side, which calls ``start`` after its imports and returns one of its timings.
 
     A timing has ``seconds``, ``warm_up`` in seconds too, and ``peak_mb`` since ``start``.
+    ``size`` is a batch and a number of timed steps, in place of a training case's own.
     """
 
-    def __init__(self, peers, scratch, round):
-        self.peers, self.scratch, self.round = peers, scratch, round
+    def __init__(self, peers, scratch, round, size=None):
+        self.peers, self.scratch, self.round, self.size = peers, scratch, round, size
 
     def start(self):
         Path("/proc/self/clear_refs").write_text("5")
@@ -112,7 +115,7 @@ class Case:
     prepare: Callable | None = None
 
 
-def fresh(function, argument):
+def fresh(function, argument, timeout=None):
     """The result of a call in a new process, with its own working folder and its output kept."""
     context = multiprocessing.get_context("spawn")
     results, sender = context.Pipe(duplex=False)
@@ -121,14 +124,23 @@ def fresh(function, argument):
         process.start()
         sender.close()
         try:
+            if not results.poll(timeout):
+                raise TimeoutError
             return results.recv()
         except EOFError:
             raise RuntimeError(Path(folder, "printed.txt").read_text()[-3000:]) from None
+        except (TimeoutError, KeyboardInterrupt):
+            process.kill()
+            # With its workers, if it has come so far as to lead a group.
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise
         finally:
             process.join()
 
 
 def _quietly(function, argument, folder, sender):
+    os.setsid()
     os.chdir(folder)
     # The peers' loaders count on workers that inherit their state.
     multiprocessing.set_start_method("fork", force=True)

@@ -32,9 +32,9 @@ RESNET18 = [
 ]
 
 
-def scaled(batch):
+def scaled(batch, meter):
     """The batch and the timed steps. A GPU takes more of both."""
-    return (4 * batch, 30) if peers.on_gpu() else (batch, 4)
+    return meter.size or ((4 * batch, 30) if peers.on_gpu() else (batch, 4))
 
 
 def ours(config, root, batch, args, meter):
@@ -46,7 +46,7 @@ def ours(config, root, batch, args, meter):
         def on_train_batch_start(self, trainer, module, batch, batch_idx):
             kept[:] = module, batch[0]
 
-    kept, (batch, steps) = [], scaled(batch)
+    kept, (batch, steps) = [], scaled(batch, meter)
     peers.stand_in("keeper", Keeper=Keeper)
     Keeper.__module__, Keeper.__qualname__ = "keeper", "Keeper"
     command = ["fit", f"--config=configs/{config}.yaml", f"--data.root={meter.scratch / root}"]
@@ -77,7 +77,7 @@ def step_flops(module, pixels):
         FlopCounterMode(display=False) as counter,
     ):
         module.eval()(pixels[:1].to(module.device))
-    head = 2 * module.head.centres.numel() if module.task == "face" else 0
+    head = 2 * module.head.centres.numel() * module.head.sample_rate if module.task == "face" else 0
     return 3 * len(pixels) * (counter.get_total_flops() + head)
 
 
@@ -96,7 +96,7 @@ def product_rate():
 
 def _time(meter, program, batch):
     meter.start()
-    return meter.time_steps(program, scaled(batch)[1])
+    return meter.time_steps(program, scaled(batch, meter)[1])
 
 
 def arcface(recipe, network, batch, mixed, meter):
@@ -105,7 +105,7 @@ def arcface(recipe, network, batch, mixed, meter):
     sys.modules[f"configs.{recipe}"].config.update(
         network=network,
         rec=str(meter.scratch / "identities"),
-        batch_size=scaled(batch)[0],
+        batch_size=scaled(batch, meter)[0],
         val_targets=[],
         num_workers=peers.workers(),
     )
@@ -116,7 +116,7 @@ def arcface(recipe, network, batch, mixed, meter):
 
 def pose(checkout, batch, mixed, meter):
     config = peers.start_pose(meter, checkout, mixed)
-    config.merge_from_list(["TRAIN.BATCH_SIZE_PER_GPU", scaled(batch)[0]])
+    config.merge_from_list(["TRAIN.BATCH_SIZE_PER_GPU", scaled(batch, meter)[0]])
     Path("recipe.yaml").write_text(config.dump())
     import tensorboardX
 
@@ -131,7 +131,7 @@ def pose(checkout, batch, mixed, meter):
 
 def opengait(recipe, batch, mixed, meter):
     peers.start_opengait(meter, mixed)
-    config = peers.opengait_config(meter, recipe, scaled(batch)[0] // 2)
+    config = peers.opengait_config(meter, recipe, scaled(batch, meter)[0] // 2)
     return _time(
         meter, peers.script(meter.peers / "OpenGait/opengait/main.py", "--cfgs", config), batch
     )
@@ -139,7 +139,7 @@ def opengait(recipe, batch, mixed, meter):
 
 def timm(flags, batch, mixed, meter):
     args = ["--data-dir", meter.scratch / "imagenet", "--val-split", "val", "--model", "resnet18"]
-    args += ["-b", scaled(batch)[0], "-j", peers.workers(), "--device", peers.device()]
+    args += ["-b", scaled(batch, meter)[0], "-j", peers.workers(), "--device", peers.device()]
     program = peers.script(meter.peers / peers.TIMM / "train.py", *args, *flags)
     if mixed and (half := peers.half_type()):
         sys.argv += ["--amp", "--amp-dtype", str(half).removeprefix("torch.")]

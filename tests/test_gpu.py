@@ -28,28 +28,11 @@ class ForbidSyncs(Callback):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize(
-    "args",
-    [
-        ["--trainer.precision=16-mixed", "--trainer.gradient_clip_val=5", "--average.decay=0.99"],
-        ["--trainer.precision=16-mixed"],
-        ["--trainer.precision=bf16-mixed"],
-        ["--model.compile=true"],
-    ],
-    ids=["fp16-clipped-averaged", "fp16", "bf16", "compiled"],
-)
-def test_the_demo_learns(task, args, tmp_path):
-    main(["fit", f"--config=configs/{task}/demo.yaml", CUDA, "--data.num_workers=2", *args])
-    metrics = json.loads((tmp_path / f"runs/{task}/demo/metrics.json").read_text())
-    assert metrics[f"val/{HEADLINES[task]}"] > 0.8
-
-
-@pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("precision", ["16-mixed", "bf16-mixed"])
-def test_a_step_does_not_wait_for_the_device(task, precision, new_run):
+@pytest.mark.parametrize(("precision", "clip"), [("16-mixed", 5), ("bf16-mixed", 0)])
+def test_a_step_does_not_wait_for_the_device(task, precision, clip, new_run):
     forbid = callbacks_arg("tests.test_gpu.ForbidSyncs")
     run = new_run(task, CUDA, f"--trainer.precision={precision}", "--trainer.max_steps=6", forbid)
-    assert run.fit().metrics["step"] == 6
+    assert run.fit(f"--trainer.gradient_clip_val={clip}").metrics["step"] == 6
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -90,3 +73,21 @@ def test_predictions_on_the_gpu_reproduce_the_score(task, new_run):
 def test_a_tasks_own_augmentation_does_not_wait_for_the_device(task, args, new_run):
     forbid = callbacks_arg("tests.test_gpu.ForbidSyncs")
     assert new_run(task, CUDA, forbid, *args).fit("--trainer.max_steps=6").metrics["step"] == 6
+
+
+# The longest come last, since a report has little time for tests.
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["--trainer.precision=16-mixed", "--trainer.gradient_clip_val=5", "--average.decay=0.99"],
+        ["--trainer.precision=16-mixed"],
+        ["--trainer.precision=bf16-mixed"],
+        ["--model.compile=true"],
+    ],
+    ids=["fp16-clipped-averaged", "fp16", "bf16", "compiled"],
+)
+def test_the_demo_learns(task, args, tmp_path):
+    main(["fit", f"--config=configs/{task}/demo.yaml", CUDA, "--data.num_workers=2", *args])
+    metrics = json.loads((tmp_path / f"runs/{task}/demo/metrics.json").read_text())
+    assert metrics[f"val/{HEADLINES[task]}"] > 0.8
