@@ -1,7 +1,9 @@
 """predict on videos, and on images in memory."""
 
+import errno
 import json
 import shutil
+import threading
 import tracemalloc
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from PIL import Image
 from lit_tasks import inference
 from lit_tasks.classification.predictor import ClassPredictor
 from lit_tasks.cli import main
-from lit_tasks.core import InputError, frames
+from lit_tasks.core import InputError, RunError, frames
 from lit_tasks.core.io.decoding import read_image
 from lit_tasks.core.io.drawing import colour_of
 from lit_tasks.core.io.images import resize, write_image
@@ -214,3 +216,36 @@ def test_a_loaded_model_names_faces_and_walkers(models, tiny):
 def test_what_is_no_image_is_refused(given, named, models):
     with pytest.raises(InputError, match=named):
         load_predictor(models["classification"])(given)
+
+
+def test_one_image_starts_no_thread(models, clip, monkeypatch):
+    model, image = load_predictor(models["classification"], **EXACT), images_of(clip)[0]
+    expected = model([image, image])[0].answers[0]
+    monkeypatch.setattr(threading.Thread, "start", lambda _: pytest.fail("A thread was started."))
+    assert model(image)[0].answers[0].probabilities == pytest.approx(expected[1], abs=1e-5)
+    Path("bad.png").write_text("damaged")
+    with pytest.raises(InputError, match=r"bad\.png is damaged"):
+        model("bad.png")
+
+
+def test_the_net_runs_on_while_results_are_written_but_not_far(models, monkeypatch):
+    write_video("long.mp4", counting(40, (48, 64)))
+    model, batches = load_predictor(models["classification"], batch_size=2), []
+    answer, ahead = model.answer, threading.Event()
+
+    def counted(subjects):
+        batches.append(len(subjects))
+        if len(batches) == 3:
+            ahead.set()
+        return answer(subjects)
+
+    def failing(*_):
+        assert ahead.wait(30)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(model, "answer", counted)
+    monkeypatch.setattr(model, "draw", failing)
+    with pytest.raises(RunError, match="No space left"):
+        model.run(Path("long.mp4"), Path("out"), model.fabric)
+    assert len(batches) < 6
+    assert not list(Path("out").iterdir())

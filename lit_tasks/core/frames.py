@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -105,9 +105,19 @@ def read_frames(
             frame.pixels = None
         return frame
 
+    sources = iter(sources)
+    first = list(islice(sources, 2))
+    # One photo leaves threads nothing to do meanwhile.
+    if len(first) == 1 and not first[0].is_video:
+        try:
+            yield prepare(Frame(first[0], read))
+        except InputError as error:
+            first[0].report(error)
+        return
+
     def jobs(pool: ThreadPoolExecutor) -> Iterator[tuple[Source, Future[Frame], int]]:
         """Each frame's source, its outcome, and the bytes that were decoded for it here."""
-        for source in sources:
+        for source in chain(first, sources):
             if not source.is_video:
                 yield source, pool.submit(prepare, Frame(source, read)), 0
                 continue

@@ -17,15 +17,15 @@ SIDES = 320, 1280
 """The least and the greatest length of a picture's longer side."""
 
 
-def with_overlay(
+def write_overlay(
     source: Source,
     frames: Iterator[Frame],
     draw: Draw,
     folder: Path,
     stride: int,
     legend: Callable[[int], np.ndarray],
-) -> Iterator[Frame]:
-    """Pass one source's frames on, and write its labelled picture or video into ``folder``."""
+) -> None:
+    """Write one source's labelled picture or video into ``folder``."""
 
     def drawn(image: np.ndarray, frame: Frame) -> np.ndarray:
         scale = float(np.clip(max(image.shape[:2]), *SIDES) / max(image.shape[:2]))
@@ -41,7 +41,6 @@ def with_overlay(
     if not source.is_video:
         for frame in frames:
             write_image(target(".jpg"), drawn(frame.image, frame))
-            yield frame
         return
     # Decoded a second time, so that no pixels wait for answers that come late.
     video = Video(source.content)
@@ -51,4 +50,3 @@ def with_overlay(
             picture = drawn(next(one.image for one in again if one.number == frame.number), frame)
             draw_caption(picture, f"{frame.number}   {frame.time:.2f} s", (0, len(picture)))
             write(picture)
-            yield frame

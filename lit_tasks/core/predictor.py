@@ -14,6 +14,7 @@ from lightning import Fabric
 from PIL import Image
 from torch import Tensor
 
+from lit_tasks.core.data.index import evenly_spread
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.frames import Frame, Source, as_rgb, by_source, chunks, read_frames
 from lit_tasks.core.gallery import Gallery, Similarity
@@ -21,7 +22,7 @@ from lit_tasks.core.io.decoding import Decoding, read_image
 from lit_tasks.core.io.files import failed_writes_named
 from lit_tasks.core.io.folders import image_names, is_image_name
 from lit_tasks.core.io.paths import PathList, kind_of_file, typed_path
-from lit_tasks.core.io.progress import tracked
+from lit_tasks.core.io.progress import consume_in_thread, tracked
 from lit_tasks.core.io.results import ResultFolder
 from lit_tasks.core.io.tables import FORMULA, write_csv
 from lit_tasks.core.io.video import claimed_length, is_video_name
@@ -29,7 +30,7 @@ from lit_tasks.core.module import TaskModule
 from lit_tasks.core.nn.distributed import leave_group_at_exit
 from lit_tasks.core.nn.folding import folded
 from lit_tasks.core.nn.onnx_net import OnnxNet
-from lit_tasks.core.overlays import with_overlay
+from lit_tasks.core.overlays import write_overlay
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,14 @@ class Predicted:
     files: list[Path]
 
 
+class _Finished(NamedTuple):
+    """Frames that wait to be written, with their rows."""
+
+    frames: list[Frame]
+    records: list[Any]
+    embeddings: list[np.ndarray]
+
+
 class Predictor(Generic[Module]):
     """A trained module that answers for photos, videos and arrays.
 
@@ -70,7 +79,7 @@ class Predictor(Generic[Module]):
     3. ``answer``, on a batch that runs across frames and sources: the net.
     4. ``refine``, on one source's frames in order: suppression and smoothing.
     5. ``conclude``, on all sources' frames: answers that depend on each other.
-    6. ``cells`` for the table, and ``draw`` for the overlay.
+    6. ``cells`` for the table, and in the thread that writes, ``draw`` for the overlay.
 
     Steps 2, 4 and 5 may hold frames back or leave some out, but yield none twice.
 
@@ -223,20 +232,21 @@ class Predictor(Generic[Module]):
         """As a call, but lazily. An unreadable input raises after all the other predictions."""
         check_counts(stride=stride)
         problems: list[InputError] = []
+        is_image = isinstance(inputs, np.ndarray) and inputs.ndim < 4
         sources = (
             Source(number, f"Input {number}", content, lambda _, error: problems.append(error))
-            for number, content in enumerate(self._contents(inputs))
+            for number, content in enumerate([inputs] if is_image else self._contents(inputs))
         )
-        frames = self._frames(sources, stride)
-        while True:
-            # The caller's own code, between two frames, must not run in these modes.
-            with torch.inference_mode(), self.fabric.autocast():
-                frame = next(frames, None)
-            if frame is None:
-                break
-            yield Prediction(frame.source.path, frame.number, frame.time, frame.answers)
+        yield from self._predictions(sources, stride)
         if problems:
             raise problems[0]
+
+    def sample(self, path: Path, most: int) -> Iterator[Prediction]:
+        """Predictions for inputs from all over a folder, but for videos and unreadable ones."""
+        inputs = self.listed(path)
+        stills = [row for row in range(len(inputs)) if not is_video_name(inputs.name(row))]
+        rows = [stills[place] for place in evenly_spread(len(stills), most)]
+        return self._predictions(_sources(inputs, rows, lambda _, error: log.warning(error)), 1)
 
     def run(
         self,
@@ -276,13 +286,23 @@ class Predictor(Generic[Module]):
             # Pillow loads lazily, which two threads cannot do at once.
             yield inputs.copy()
         elif isinstance(inputs, np.ndarray) and inputs.ndim < 4:
-            # A camera's reader may fill the same array again.
+            # A camera's reader may fill the same array again for the next input.
             yield inputs.copy()
         elif isinstance(inputs, Iterable) and not isinstance(inputs, Tensor | bytes):
             for one in inputs:
                 yield from self._contents(one)
         else:
             raise InputError(f"Give arrays, PIL images or paths, not {type(inputs).__name__}.")
+
+    def _predictions(self, sources: Iterable[Source], stride: int) -> Iterator[Prediction]:
+        frames = self._frames(sources, stride)
+        while True:
+            # The caller's own code, between two frames, must not run in these modes.
+            with torch.inference_mode(), self.fabric.autocast():
+                frame = next(frames, None)
+            if frame is None:
+                return
+            yield Prediction(frame.source.path, frame.number, frame.time, frame.answers)
 
     def _frames(self, sources: Iterable[Source], stride: int) -> Iterator[Frame]:
         """The one stream behind every way in."""
@@ -312,19 +332,27 @@ class Predictor(Generic[Module]):
         rows = range(*np.searchsorted(ranks, [folder.rank, folder.rank + 1]))
         sources = _sources(inputs, rows, lambda source, error: folder.add_fault(source.name, error))
 
-        def drawn() -> Iterator[Frame]:
+        def with_rows(frames: list[Frame]) -> _Finished:
+            pairs = [(frame, answer) for frame in frames for answer in self.rows(frame)]
+            embeddings = [answer.embedding for _, answer in pairs if self.embeds]
+            return _Finished(frames, [self.record(*pair) for pair in pairs], embeddings)
+
+        def added(finished: _Finished) -> list[Frame]:
+            folder.add(finished.records, finished.embeddings)
+            return finished.frames
+
+        def write(batches: Iterator[_Finished]) -> None:
             count = 0
-            for source, own in by_source(self._frames(sources, stride)):
+            for source, own in by_source(chain.from_iterable(map(added, batches))):
                 if pictures and (source.is_video or self.draws_photos):
-                    own = with_overlay(source, own, self.draw, pictures, stride, self.legend)
-                yield from own
+                    write_overlay(source, own, self.draw, pictures, stride, self.legend)
                 count += 1
             folder.add_count(count)
 
-        for frame in tracked(drawn(), "Predicting", int(lengths[rows.start : rows.stop].sum())):
-            answers = self.rows(frame)
-            embeddings = [answer.embedding for answer in answers if self.embeds]
-            folder.add([self.record(frame, answer) for answer in answers], embeddings)
+        total = int(lengths[rows.start : rows.stop].sum())
+        frames = tracked(self._frames(sources, stride), "Predicting", total)
+        batches = chunks(frames, self.batch_size, lambda frame: (1, frame.nbytes))
+        consume_in_thread(map(with_rows, batches), write)
 
     def _publish(self, folder: ResultFolder) -> Predicted:
         count = sum(folder.lines("counts"))
@@ -348,7 +376,7 @@ def _is_photo_or_video(name: str) -> bool:
 
 
 def _sources(
-    inputs: PathList, rows: range, on_problem: Callable[[Source, InputError], None]
+    inputs: PathList, rows: Iterable[int], on_problem: Callable[[Source, InputError], None]
 ) -> Iterator[Source]:
     for row in rows:
         name = inputs.name(row)

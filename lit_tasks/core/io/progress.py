@@ -5,7 +5,9 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from queue import Queue
+from threading import Event
+from typing import TypeVar, cast
 
 from rich import get_console
 from rich.progress import track
@@ -31,6 +33,35 @@ def prefetched(items: Iterator[Item]) -> Iterator[Item]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
+
+
+def consume_in_thread(items: Iterable[Item], consume: Callable[[Iterator[Item]], None]) -> None:
+    """``consume(items)`` in a thread, while this one makes the next item, which is never None.
+
+    An error on either side stops both, and is raised here.
+    """
+    queue: Queue[Item | None] = Queue(1)
+    stopped = Event()
+
+    def work() -> None:
+        taken = cast(Iterator[Item], iter(queue.get, None))
+        try:
+            consume(taken)
+        finally:
+            stopped.set()
+            # So that the other side never waits for room.
+            deque(taken, 0)
+
+    with ThreadPoolExecutor(1) as pool:
+        outcome = pool.submit(work)
+        try:
+            for item in items:
+                queue.put(item)
+                if stopped.is_set():
+                    break
+        finally:
+            queue.put(None)
+    outcome.result()
 
 
 def in_parallel(
