@@ -8,10 +8,20 @@ import tempfile
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks import classification, face, gait, loading, pose, scaling, training, validation
+from benchmarks import (
+    classification,
+    face,
+    gait,
+    inference,
+    loading,
+    pose,
+    scaling,
+    training,
+    validation,
+)
 from benchmarks.harness import fresh, measure
 
-GROUPS = (training, validation, loading, face, pose, gait, classification, scaling)
+GROUPS = (training, validation, inference, loading, face, pose, gait, classification, scaling)
 CASES = [case for group in GROUPS for case in group.CASES]
 
 

@@ -22,6 +22,12 @@ def jpeg(rng, height, width, quality=95):
     return cv2.imencode(".jpg", photo.clip(0, 255).astype(np.uint8), settings)[1].tobytes()
 
 
+def silhouettes(rng):
+    """A sequence as OpenGait pickles it."""
+    frames = (rng.random((FRAMES, 16, 16)) < 0.3).repeat(4, 1).repeat(4, 2)
+    return pickle.dumps(frames * np.uint8(255))
+
+
 def write(path, data):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data)
@@ -79,6 +85,8 @@ def write_coco(scratch, per_photo=PER_PHOTO):
     """640 x 480 JPEGs of about COCO's 160 kB, with people from 60 to 450 pixels tall."""
     from lit_tasks.pose.skeleton import COCO_SIGMAS
 
+    if (scratch / "coco").exists():
+        return
     rng, images, people = np.random.default_rng(0), [], []
     for number in range(1, PHOTOS + 1):
         name = f"{number:012d}.jpg"
@@ -108,12 +116,7 @@ def write_silhouettes(scratch):
     for name in names:
         for kind in ("nm-01", "nm-05", "bg-01", "cl-01"):
             for view in ("000", "090"):
-                frames = (rng.random((FRAMES, 16, 16)) < 0.3).repeat(4, 1).repeat(4, 2) * np.uint8(
-                    255
-                )
-                write(
-                    scratch / f"gait/pickles/{name}/{kind}/{view}/{view}.pkl", pickle.dumps(frames)
-                )
+                write(scratch / f"gait/pickles/{name}/{kind}/{view}/{view}.pkl", silhouettes(rng))
     partition = {"TRAIN_SET": names[:SUBJECTS], "TEST_SET": names[SUBJECTS:]}
     (scratch / "gait/partition.json").write_text(json.dumps(partition))
     pack_silhouettes(scratch / "gait/pickles", scratch / "gait/store", align=False)

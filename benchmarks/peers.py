@@ -11,6 +11,7 @@ import types
 from pathlib import Path
 
 ARCFACE, TIMM = "insightface/recognition/arcface_torch", "pytorch-image-models"
+INSIGHTFACE = "insightface/python-package"
 POSE_RECIPES = {
     "TransPose": "experiments/coco/transpose_r/TP_R_256x192_d256_h1024_enc3_mh8.yaml",
     "HRNet": "experiments/coco/hrnet/w32_256x192_adam_lr1e-3.yaml",
