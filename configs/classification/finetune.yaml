@@ -5,7 +5,6 @@ model:
     net:
       class_path: lit_tasks.classification.TimmNet
       init_args: {name: vit_small_patch14_dinov2.lvd142m, pretrained: true}
-    label_smoothing: 0.1
     layer_decay: 0.7
     optimizer:
       class_path: torch.optim.AdamW
