@@ -37,6 +37,9 @@ def trainings(tiny):
     frames, per_subject = (2, 2) if tiny else (30, 16)
     write_coco = partial(files.write_coco, per_photo=1 if tiny else 70)
 
+    arcface = partial(training.arcface, "ms1mv3_r50", "r50")
+    gaitbase = partial(training.opengait, "gaitbase/gaitbase_da_casiab.yaml")
+
     def case(name, batch, prepare, recipe, root, args, loop, peer=None):
         args = [*args, *["--model.compile=false"] * tiny]
         ours = partial(training.ours, recipe, root, batch, args)
@@ -55,7 +58,7 @@ def trainings(tiny):
             "identities",
             training.FACE,
             partial(plain.face, few, 1),
-            (peers.ARCFACE, partial(training.arcface, "ms1mv3_r50", "r50")),
+            (peers.ARCFACE, arcface),
         ),
         case(
             f"IResNet-50, a tenth of {many:,} identities",
@@ -65,6 +68,7 @@ def trainings(tiny):
             "",
             [*training.FACE, f"--data.root=:noise:{many}", "--model.sample_rate=0.1"],
             partial(plain.face, many, 0.1),
+            (peers.ARCFACE, partial(arcface, rec="synthetic", num_classes=many, sample_rate=0.1)),
         ),
         case(
             "GaitBase",
@@ -78,7 +82,7 @@ def trainings(tiny):
                 f"--data.sequences_per_subject={per_subject}",
             ],
             partial(plain.gait, frames, per_subject),
-            ("OpenGait", partial(training.opengait, "gaitbase/gaitbase_da_casiab.yaml")),
+            ("OpenGait", partial(gaitbase, per_subject=per_subject)),
         ),
         case(
             "TransPose-R-A3",

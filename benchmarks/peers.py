@@ -83,11 +83,36 @@ def without_cuda(mixed=False):
     if not has_gpu:
         torch.Tensor.cuda = torch.nn.Module.cuda = lambda moved, *_, **__: moved
         move = torch.nn.Module.to
-        torch.nn.Module.to = lambda module, *args, device=None: (
-            move(module, *args) if args else module
-        )
+        torch.nn.Module.to = lambda module, *args, device=None, **rest: move(module, *args, **rest)
         torch.cuda.set_device, torch.cuda.current_device = lambda _: None, lambda: 0
         torch.cuda.amp.autocast = autocast
+
+
+def tune(compile):
+    """After ``without_cuda``: what any user of a peer can turn on in a few lines.
+
+    That is channels-last, cuDNN's autotuning, TF32, a fused optimiser, and perhaps the compiler.
+    """
+    import torch
+
+    from lit_tasks.core.nn.layers import in_fastest_layout
+
+    wrapper = torch.nn.parallel.DistributedDataParallel
+    wrap = wrapper.__init__
+
+    def wrap_tuned(self, module, *args, **kwargs):
+        # Here, since a peer sets its own flags before it wraps its net.
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = False, True
+        module.channels_last = True
+        wrap(self, in_fastest_layout(module), *args, **kwargs)
+        if compile:
+            # The rest of OpenGait's forward draws pictures and makes dicts.
+            getattr(module, "Backbone", module).compile()
+
+    wrapper.__init__ = wrap_tuned
+    torch.backends.cuda.matmul.allow_tf32 = True
+    for optimizer in (torch.optim.SGD, torch.optim.Adam):
+        optimizer.__init__.__kwdefaults__["fused"] = True
 
 
 def script(path, *args):

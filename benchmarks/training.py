@@ -37,6 +37,11 @@ def scaled(batch, meter):
     return meter.size or ((4 * batch, 30) if peers.on_gpu() else (batch, 4))
 
 
+def gains_by_compiling(task):
+    """On a CPU, compiling made only the face nets faster."""
+    return peers.on_gpu() or task == "face"
+
+
 def ours(config, root, batch, args, meter):
     from lightning import Callback
 
@@ -50,13 +55,8 @@ def ours(config, root, batch, args, meter):
     peers.stand_in("keeper", Keeper=Keeper)
     Keeper.__module__, Keeper.__qualname__ = "keeper", "Keeper"
     command = ["fit", f"--config=configs/{config}.yaml", f"--data.root={meter.scratch / root}"]
-    command += [
-        f"--data.batch_size={batch}",
-        "--trainer.limit_val_batches=0",
-        "--trainer.devices=1",
-    ]
-    # On a CPU, compiling made only the face nets faster.
-    command += [f"--model.compile={peers.on_gpu() or config.startswith('face')}"]
+    command += [f"--data.batch_size={batch}", "--trainer.devices=1"]
+    command += [f"--model.compile={gains_by_compiling(config.partition('/')[0])}"]
     meter.start()
     timing = meter.time_steps(
         lambda: main([*command, *args, "--trainer.callbacks+=keeper.Keeper"]), steps
@@ -99,8 +99,10 @@ def _time(meter, program, batch):
     return meter.time_steps(program, scaled(batch, meter)[1])
 
 
-def arcface(recipe, network, batch, mixed, meter):
+def arcface(recipe, network, batch, mixed, meter, tuned=False, **settings):
     peers.start_arcface(meter, mixed)
+    if tuned:
+        peers.tune(gains_by_compiling("face"))
     __import__(f"configs.{recipe}")
     sys.modules[f"configs.{recipe}"].config.update(
         network=network,
@@ -109,13 +111,16 @@ def arcface(recipe, network, batch, mixed, meter):
         val_targets=[],
         num_workers=peers.workers(),
     )
+    sys.modules[f"configs.{recipe}"].config.update(settings)
     return _time(
         meter, peers.script(meter.peers / peers.ARCFACE / "train_v2.py", f"configs/{recipe}"), batch
     )
 
 
-def pose(checkout, batch, mixed, meter):
+def pose(checkout, batch, mixed, meter, tuned=False):
     config = peers.start_pose(meter, checkout, mixed)
+    if tuned:
+        peers.tune(gains_by_compiling("pose"))
     config.merge_from_list(["TRAIN.BATCH_SIZE_PER_GPU", scaled(batch, meter)[0]])
     Path("recipe.yaml").write_text(config.dump())
     import tensorboardX
@@ -129,15 +134,20 @@ def pose(checkout, batch, mixed, meter):
     )
 
 
-def opengait(recipe, batch, mixed, meter):
+def opengait(recipe, batch, mixed, meter, tuned=False, per_subject=2):
     peers.start_opengait(meter, mixed)
-    config = peers.opengait_config(meter, recipe, scaled(batch, meter)[0] // 2)
+    if tuned:
+        peers.tune(gains_by_compiling("gait"))
+    subjects = scaled(batch, meter)[0] // per_subject
+    config = peers.opengait_config(meter, recipe, subjects, per_subject)
     return _time(
         meter, peers.script(meter.peers / "OpenGait/opengait/main.py", "--cfgs", config), batch
     )
 
 
-def timm(flags, batch, mixed, meter):
+def timm(batch, mixed, meter, tuned=False):
+    flags = ["--channels-last", "--opt-kwargs", "fused=True"] * tuned
+    flags += ["--torchcompile"] * (tuned and gains_by_compiling("classification"))
     args = ["--data-dir", meter.scratch / "imagenet", "--val-split", "val", "--model", "resnet18"]
     args += ["-b", scaled(batch, meter)[0], "-j", peers.workers(), "--device", peers.device()]
     program = peers.script(meter.peers / peers.TIMM / "train.py", *args, *flags)
@@ -146,19 +156,17 @@ def timm(flags, batch, mixed, meter):
     return _time(meter, program, batch)
 
 
-def case(name, prepare, our_side, peer, checkout, batch, more=()):
+def case(name, prepare, our_side, peer, checkout, batch):
     config, root, args = our_side
     rivals = [
         Rival("as it ships", partial(peer, batch, False), 2, checkout),
         Rival("at equal precision", partial(peer, batch, True), 1.5, checkout),
+        Rival("tuned", partial(peer, batch, True, tuned=True), 1.1, checkout),
     ]
-    return Case(
-        f"training/{name}", partial(ours, config, root, batch, args), [*rivals, *more], prepare
-    )
+    return Case(f"training/{name}", partial(ours, config, root, batch, args), rivals, prepare)
 
 
 FACE, GAIT = ["--data.val_pairs=[]"], ["--data.val_subjects=2", "--data.sequences_per_subject=2"]
-FAST_TIMM = partial(timm, ["--channels-last", "--torchcompile"], 32, True)
 CASES = [
     case(
         "iresnet18",
@@ -212,9 +220,8 @@ CASES = [
         "resnet18",
         files.write_imagenet,
         ("classification/imagenet_resnet50", "imagenet", RESNET18),
-        partial(timm, []),
+        timm,
         peers.TIMM,
         32,
-        [Rival("with its fast flags", FAST_TIMM, 1, peers.TIMM)],
     ),
 ]
