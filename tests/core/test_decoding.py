@@ -131,7 +131,7 @@ def test_a_good_file_of_another_kind_is_called_what_it_is(new_run, capsys):
         "--input=clip.mp4": "is a video",
         "--input=a.csv": "is a table",
         "--input=floats.tif": "floating-point",
-        "--ckpt_path=model.onnx": "is an ONNX model",
+        "--input=model.onnx": "is an ONNX model",
         "--ckpt_path=a.csv": "is a table",
     }.items():
         command = ["predict", f"--ckpt_path={run.path()}", "--input=.", "--output=out", option]
