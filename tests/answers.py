@@ -59,8 +59,12 @@ def accuracy_of(output, root, checkpoint):
 def rank1_of(output, root, checkpoint):
     keys = np.array([row["path"].split("/") for row in table(output)])
     parts = torch.from_numpy(np.load(output / "embeddings.npy")).transpose(0, 1)
-    distances = torch.cdist(parts, parts).mean(0).numpy()
-    unseen = ~np.isin(keys[:, 0], torch.load(checkpoint, weights_only=True)["lit_tasks"]["names"])
+    saved = torch.load(checkpoint, weights_only=True)["lit_tasks"]
+    if saved["model"]["init_args"].get("distance") == "cosine":
+        distances = 1 - torch.cosine_similarity(parts[:, None], parts[:, :, None], dim=3)
+    else:
+        distances = torch.cdist(parts, parts)
+    distances, unseen = distances.mean(0).numpy(), ~np.isin(keys[:, 0], saved["names"])
     types, views = np.unique(keys[:, 1]), np.unique(keys[:, 2])
     known, cells = np.isin(keys[:, 1], types[: len(types) // 2]), []
     for first, second in ((a, b) for a in views for b in views if a != b):
