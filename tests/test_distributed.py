@@ -198,7 +198,9 @@ main(sys.argv[1:])
 """
 
 
-@pytest.mark.parametrize("subcommand", ["validate", "predict"])
+@pytest.mark.parametrize(
+    "subcommand", ["validate", pytest.param("predict", marks=pytest.mark.slow)]
+)
 def test_no_process_group_outlives_the_command(subcommand, new_run, tmp_path):
     """One that does aborts a finished run now and then."""
     run, program = new_run("classification").fit(), tmp_path / "program.py"

@@ -70,7 +70,9 @@ def check_kills(new_run, task, signals, devices=1, steps=48):
         )
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(
+    "task", [pytest.param(task, marks=[pytest.mark.slow] * (task != "pose")) for task in TASKS]
+)
 def test_one_process(task, new_run):
     check_kills(new_run, task, [signal.SIGKILL, signal.SIGTERM])
 

@@ -136,6 +136,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_spawned_workers_give_the_same_batches(tiny):
     args = [str(part) for task in TASKS for part in (task, tiny[task])]
     assert finish(start([sys.executable, "-c", SPAWNED, *args])).count("same") == len(TASKS)
