@@ -54,8 +54,9 @@ def _import_once_and_for_all() -> None:
 def _run(command: str, args: list[str]) -> None:
     # Importing torch takes seconds, which --help and configs need not spend.
     from lit_tasks.cli.console import command_output
+    from lit_tasks.core.nn.distributed import ranks_end_with_leader
 
-    with command_output():
+    with command_output(), ranks_end_with_leader():
         if command == "inspect":
             from lit_tasks.cli import inspecting
 

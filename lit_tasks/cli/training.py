@@ -19,7 +19,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lit_tasks.core.callbacks.checkpointing import copy_last
 from lit_tasks.core.checkpoint.format import CheckpointFile
 from lit_tasks.core.checkpoint.rebuild import class_path
-from lit_tasks.core.checkpoint.weights import load_weights
+from lit_tasks.core.checkpoint.weights import keys_of, load_weights
 from lit_tasks.core.data.index import evenly_spread
 from lit_tasks.core.data.loaders import Unreadable
 from lit_tasks.core.data.provenance import NOT_THESE_FILES, Provenance
@@ -222,7 +222,7 @@ class TaskCLI(LightningCLI):
             plan = plan_fit(folder, config, datamodule, self.start)
             self.report.origin = plan.origin
             if leader:
-                copy_last(folder.checkpoints, plan.copies)
+                copy_last(folder.checkpoints, plan.copies, plan.shards)
             if plan.finished:
                 log.info(plan.message)
                 return
@@ -282,5 +282,6 @@ def _load_to_score(file: CheckpointFile, model: TaskModule) -> int:
     """Give the model a checkpoint's weights, and return their step."""
     if "global_step" not in file.content:
         raise InputError(f"{file.path} has bare weights. Score it as --fine_tune.weights.")
-    load_weights(model, file.weights, file.path)
+    unused = keys_of(model.label_layer, model) if model.open_set else ()
+    load_weights(model, file.weights, file.path, skip=unused)
     return file.content["global_step"]

@@ -22,6 +22,7 @@ from lit_tasks.core.checkpoint.format import (
 )
 from lit_tasks.core.checkpoint.loop_state import fix_loop_progress
 from lit_tasks.core.checkpoint.rebuild import Rebuildable, class_path, describe, rebuild_module
+from lit_tasks.core.checkpoint.shards import locate_tables
 from lit_tasks.core.checkpoint.weights import load_weights, mismatched_keys, with_prefix
 from lit_tasks.core.data.provenance import Provenance, Purpose, SplitRecord, warn_of_changes
 from lit_tasks.core.data.scoring import Scoring, Totals, dataset_of, named_loaders, named_scores
@@ -72,6 +73,7 @@ class TaskModule(Rebuildable, LightningModule):
         scores: Those of the latest validation.
         compiles: Whether training compiles the net. The command clears it where that cannot be.
         feature_cache: What ``FineTune`` sets while the backbone is frozen.
+        shard_folder: While ``Checkpoints`` saves, where tables too large for the file may go.
     """
 
     task: ClassVar[str]
@@ -102,6 +104,7 @@ class TaskModule(Rebuildable, LightningModule):
         self.scores: dict[str, float] = {}
         self._optimization, self.compiles = optimization, compile
         self.feature_cache: FeatureCache | None = None
+        self.shard_folder: Path | None = None
         self._scorings: list[Scoring] = []
         self._split: SplitRecord | None = None
         self._impostors: Impostors | None = None
@@ -130,6 +133,10 @@ class TaskModule(Rebuildable, LightningModule):
     def label_layer(self) -> nn.Module:
         """The layer whose weights belong to particular classes or keypoints."""
         raise NotImplementedError
+
+    def count_parameters(self) -> int:
+        """Of the whole model, on however many ranks it lies."""
+        return sum(parameter.numel() for parameter in self.parameters())
 
     def write_reports(self, folder: Path, split: str) -> None:
         """Save pictures and results of the scoring pass that has just ended, in a run's folder."""
@@ -346,6 +353,8 @@ class TaskModule(Rebuildable, LightningModule):
         saved = CheckpointFile("The checkpoint", checkpoint).description
         self.load_description(saved, "resume" if fitting else "score")
         fix_loop_progress(checkpoint)
+        if self._trainer is not None and self.trainer.ckpt_path:
+            locate_tables(checkpoint, self.trainer.ckpt_path)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

@@ -13,6 +13,8 @@ from lit_tasks.face.partial_fc.negatives import ScoreNegatives, Settings
 from lit_tasks.face.partial_fc.optimizers import gradient_values
 from lit_tasks.face.partial_fc.shards import Shard
 
+DRAWN_ROWS = 4096
+
 
 class MarginSoftmax(nn.Module):
     """Cross-entropy over cosines to learned centres, for ten identities or ten million.
@@ -26,6 +28,8 @@ class MarginSoftmax(nn.Module):
         sub_centres: K, the centres of each identity. The nearest one counts.
         interclass_filter: Cosines to other identities above this count as 0, since the two are
             probably one person.
+        deferred: Whether to hold no centres until they are used, loaded or split, so that a rank
+            never makes more than its own.
 
     Attributes:
         centres: ``[num_classes, K * D]``, or this rank's rows of that after ``split``.
@@ -39,6 +43,7 @@ class MarginSoftmax(nn.Module):
         sample_rate: float = 1.0,
         sub_centres: int = 1,
         interclass_filter: float | None = None,
+        deferred: bool = False,
     ) -> None:
         super().__init__()
         check_fractions(sample_rate=sample_rate)
@@ -46,8 +51,11 @@ class MarginSoftmax(nn.Module):
             check_fractions(interclass_filter=interclass_filter)
         if sub_centres < 1:
             raise InputError(f"sub_centres is {sub_centres}. Give 1 or more.")
-        centres = torch.randn(num_classes, sub_centres * embedding_size).mul_(0.01)
-        self.centres = nn.Parameter(centres)
+        centres = torch.randn(0 if deferred else num_classes, sub_centres * embedding_size)
+        self.centres = nn.Parameter(centres.mul_(0.01))
+        self.deferred = deferred
+        self._seed = int(torch.randint(2**30, ())) if deferred else 0
+        self.register_load_state_dict_pre_hook(_make_room)
         self.margin = margin or Margin()
         self.embedding_size = embedding_size
         self.sample_rate = sample_rate
@@ -60,6 +68,7 @@ class MarginSoftmax(nn.Module):
         After ``split``, both are over the batches of all ranks, which must be of one size.
         """
         self._check(embeddings, labels)
+        self.materialize()
         device, wide = embeddings.device.type, torch.promote_types(embeddings.dtype, torch.float32)
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else wide
         with torch.autocast(device, enabled=False):
@@ -117,6 +126,19 @@ class MarginSoftmax(nn.Module):
         elif not valid:
             raise InputError(message)
 
+    def materialize(self) -> None:
+        """Draw this rank's deferred centres. A row is the same on any number of ranks."""
+        if len(self.centres):
+            return
+        own, width = self.shard.rows, self.centres.shape[1]
+        centres = self.centres.new_empty(len(own), width)
+        for block in range(own.start // DRAWN_ROWS, (own.stop - 1) // DRAWN_ROWS + 1):
+            generator = torch.Generator().manual_seed(self._seed + block)
+            drawn = torch.randn(DRAWN_ROWS, width, generator=generator).mul_(0.01)
+            start = block * DRAWN_ROWS - own.start
+            centres[max(0, start) : start + DRAWN_ROWS] = drawn[max(0, -start) : len(own) - start]
+        self.centres.data = centres
+
     def split(self, owner: nn.Module) -> None:
         """Keep only this rank's centres. Call it before DDP wraps ``owner``, the head's module."""
         if self.shard.total < dist.get_world_size():
@@ -125,6 +147,7 @@ class MarginSoftmax(nn.Module):
             return
         self.shard = Shard(self.shard.total, dist.get_rank(), dist.get_world_size())
         self.centres.grad, self.centres.data = None, self.shard.cut(self.centres.data)
+        self.materialize()
         name = next(name for name, p in owner.named_parameters() if p is self.centres)
         ignored = {name, *getattr(owner, "_ddp_params_and_buffers_to_ignore", ())}
         nn.parallel.DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(
@@ -148,3 +171,8 @@ class MarginSoftmax(nn.Module):
         if learning:
             torch._foreach_mul_(own + others, (max_norm / (norm + 1e-6)).clamp(max=1))
         return norm
+
+
+def _make_room(head: MarginSoftmax, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+    if len(weights.get(f"{prefix}centres", ())):
+        head.materialize()

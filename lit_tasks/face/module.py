@@ -6,9 +6,11 @@ from typing import Any, Literal, cast
 
 import torch
 import torch.nn.functional as F
+from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 
+from lit_tasks.core.checkpoint.shards import SavedTable
 from lit_tasks.core.data.samples import unpack
 from lit_tasks.core.errors import InputError
 from lit_tasks.core.module import Losses, TaskModule
@@ -22,9 +24,12 @@ from lit_tasks.face.partial_fc.optimizers import gradient_values, row_wise
 from lit_tasks.face.partial_fc.sharded_state import (
     CENTRES,
     can_shard,
-    change_centres,
-    join_shards,
+    fits,
+    is_large,
+    load_own_centres,
     load_own_moments,
+    own_rows,
+    save_centres,
 )
 
 IMAGES = "images [B, 3, H, W]"
@@ -99,8 +104,9 @@ class FaceRecognition(TaskModule):
             compile,
         )
         size = embedding_size or int(getattr(net, "embedding_size", 512))
+        large = is_large(num_classes, size * sub_centres)
         self.head = MarginSoftmax(
-            size, num_classes, margin, sample_rate, sub_centres, interclass_filter
+            size, num_classes, margin, sample_rate, sub_centres, interclass_filter, deferred=large
         )
         self.clip_head, self.shard_head = clip_head, shard_head
         self.flip = flip
@@ -108,6 +114,10 @@ class FaceRecognition(TaskModule):
     @property
     def label_layer(self) -> nn.Module:
         return self.head
+
+    def count_parameters(self) -> int:
+        held, width = self.head.centres.shape
+        return super().count_parameters() + (self.head.shard.total - held) * width
 
     def losses(self, batch: Sequence[Tensor]) -> Losses:
         images, labels = unpack(batch, f"{IMAGES}, labels [B]", 4, 1)
@@ -162,15 +172,22 @@ class FaceRecognition(TaskModule):
         # Centres serve any margin, but only AdaFace has statistics.
         own = self.head.margin.state_dict(prefix="head.margin.") if CENTRES in weights else {}
         kept = {k: v for k, v in weights.items() if k in own or not k.startswith("head.margin.")}
-        return change_centres(super().convert_state_dict(own | kept), self.head.shard.cut)
+        converted = super().convert_state_dict(own | kept)
+        saved = converted.get(CENTRES)
+        # Shards of another size, or that were left behind, count as a head for other people.
+        readable = isinstance(saved, SavedTable) and fits(self.head, saved) and saved.folder
+        if len(self.head.centres) and (readable or isinstance(saved, Tensor)):
+            converted[CENTRES] = own_rows(self.head, converted[CENTRES])
+        return converted
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        checkpoint.update(change_centres(checkpoint, self.head.shard.cut))
+        load_own_centres(checkpoint, self.head, needed=self._trainer is None)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        join_shards(checkpoint, self.head, self.trainer)
+        folder = self.shard_folder if self.head.deferred else None
+        save_centres(checkpoint, self.head, self.trainer, folder)
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -182,10 +199,15 @@ class FaceRecognition(TaskModule):
                     "On several ranks, sampling needs a sharded head: plain DDP, shard_head, a net "
                     "that learns, and no averaging callback of Lightning's. Or use sample_rate 1."
                 )
+        if stage == "fit":
+            self.head.materialize()
 
     def on_fit_start(self) -> None:
         for optimizer in self.trainer.optimizers:
             load_own_moments(optimizer, self.head)
 
     def on_fit_end(self) -> None:
-        self.head.join(self.trainer.strategy.root_device)
+        # A large head stays split, unless it must go back to the process that spawned the ranks.
+        strategy = self.trainer.strategy
+        if not self.head.deferred or isinstance(strategy.launcher, _MultiProcessingLauncher):
+            self.head.join(strategy.root_device)

@@ -32,10 +32,6 @@ class Report(Callback):
         self.scored_step = 0
         self._faults_listed = 0
 
-    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        # Before the module can split its parameters over the ranks.
-        self._parameters = sum(parameter.numel() for parameter in module.parameters())
-
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         versions = ", ".join(f"{p.__name__} {p.__version__}" for p in (lit_tasks, torch, lightning))
         log.info(f"{versions}, Python {platform.python_version()}")
@@ -49,7 +45,8 @@ class Report(Callback):
         data = trainer.datamodule  # type: ignore[attr-defined]
         kind = "synthetic " if str(data.root).startswith(":") else ""
         log.info(f"{len(data.split('train')):,} {kind}training samples in {data.folder}")
-        log.info(f"{type(module).__name__}: {self._parameters:,} parameters")
+        parameters = cast(TaskModule, module).count_parameters()
+        log.info(f"{type(module).__name__}: {parameters:,} parameters")
         self.origin["steps_per_epoch"] = steps_per_epoch(trainer)
         for logger in trainer.loggers:
             logger.log_hyperparams(self.origin["config"])

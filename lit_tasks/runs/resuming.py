@@ -10,6 +10,7 @@ from typing import Any
 
 from lit_tasks.core.callbacks.checkpointing import Checkpoints
 from lit_tasks.core.checkpoint.format import CheckpointFile
+from lit_tasks.core.checkpoint.shards import SHARDS
 from lit_tasks.core.datamodule import TaskDataModule
 from lit_tasks.core.errors import InputError
 from lit_tasks.runs.folder import RunFolder
@@ -59,12 +60,14 @@ class Plan:
         message: What to tell the user.
         finished: Whether there is nothing left to train.
         copies: The files that ``last.ckpt`` should have been copied to.
+        shards: The name of its folder of shards, if it has one.
     """
 
     origin: dict[str, Any]
     message: str
     finished: bool = False
     copies: list[str] = field(default_factory=list)
+    shards: str | None = None
 
 
 def plan_fit(folder: RunFolder, config: dict[str, Any], data: TaskDataModule, start: Start) -> Plan:
@@ -122,12 +125,12 @@ def plan_fit(folder: RunFolder, config: dict[str, Any], data: TaskDataModule, st
             )
         summary = folder.summary({"step": step, **state["scores"]})
         message = f"This run is finished. {folder.new_run_hint}\n{summary}"
-        return Plan(origin, message, finished=True, copies=copies)
+        return Plan(origin, message, finished=True, copies=copies, shards=checkpoint.get(SHARDS))
     message = f"Resuming from step {step} of {path}."
     if now > before:
         message += f" The run grows from {before} to {now} steps."
         message += " Its schedule is stretched." * (not schedule.startswith("torch."))
-    return Plan(origin, message, copies=copies)
+    return Plan(origin, message, copies=copies, shards=checkpoint.get(SHARDS))
 
 
 def refused_changes(checkpoint: CheckpointFile, config: dict[str, Any]) -> Iterator[str]:

@@ -6,6 +6,7 @@ import math
 import operator
 import shutil
 import time
+import uuid
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,9 +18,11 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from lit_tasks.core.callbacks.poll import Poll
 from lit_tasks.core.callbacks.signals import StopRequest
 from lit_tasks.core.checkpoint.atomic_io import AtomicCheckpointIO
+from lit_tasks.core.checkpoint.shards import copy_shards, prune_shards, shard_folder
 from lit_tasks.core.errors import InputError, RunError
 from lit_tasks.core.io.files import atomic_write
 from lit_tasks.core.io.paths import typed_path
+from lit_tasks.core.module import TaskModule
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +142,7 @@ class Checkpoints(Checkpoint):
         else:
             self._overdue = True
             if improved:
-                trainer.save_checkpoint(self._folder / BEST, weights_only=False)
+                _write(trainer, self._folder / BEST)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         # After EarlyStopping, or when the validation that was to save had no data.
@@ -169,9 +172,9 @@ class Checkpoints(Checkpoint):
         self._ended = _is_ending(trainer)
         self._finished = _is_last_step(trainer) or (self._ended and not _is_out_of_time(trainer))
         if not trainer.fast_dev_run:  # type: ignore[attr-defined]
-            trainer.save_checkpoint(self._folder / LAST, weights_only=False)
+            shards = _write(trainer, self._folder / LAST)
             if trainer.is_global_zero:
-                copy_last(self._folder, self._copies)
+                copy_last(self._folder, self._copies, shards)
         self._copies, self._overdue, self._saved_at = [], False, time.monotonic()
         asked_to_stop = trainer.strategy.reduce_boolean_decision(self._stop.received > 0, all=False)
         if asked_to_stop and not self._ended:
@@ -218,11 +221,32 @@ def _is_ending(trainer: Trainer) -> bool:
     return trainer.should_stop and long_enough and trainer.global_step >= (trainer.min_steps or 0)
 
 
-def copy_last(folder: Path, names: list[str]) -> None:
-    """Copy ``last.ckpt`` to the names that it lists. Safe to repeat after a kill."""
+def _write(trainer: Trainer, path: Path) -> str | None:
+    """Save a checkpoint, and return the name of its folder of shards, if it has one."""
+    name = trainer.strategy.broadcast(f"step-{trainer.global_step}-{uuid.uuid4().hex[:8]}")
+    module, folder = trainer.lightning_module, shard_folder(path, name)
+    if not isinstance(module, TaskModule):
+        trainer.save_checkpoint(path, weights_only=False)
+        return None
+    module.shard_folder = folder
+    try:
+        trainer.save_checkpoint(path, weights_only=False)
+    finally:
+        module.shard_folder = None
+    if trainer.is_global_zero:
+        prune_shards(path, name)
+    return name if folder.exists() else None
+
+
+def copy_last(folder: Path, names: list[str], shards: str | None) -> None:
+    """Copy ``last.ckpt`` and its shards to the names that it lists. Safe to repeat after a kill."""
+    prune_shards(folder / LAST, shards)
     for name in names:
         # The list is read back from a file, so it must not lead out of the folder.
         copy = folder / Path(name).name
         if not (copy.exists() and filecmp.cmp(folder / LAST, copy, shallow=False)):
+            if shards:
+                copy_shards(folder / LAST, copy, shards)
             with (folder / LAST).open("rb") as source, atomic_write(copy) as target:
                 shutil.copyfileobj(source, target)
+        prune_shards(copy, shards)

@@ -12,6 +12,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 
+from lit_tasks.core.checkpoint.shards import SHARDS, locate_tables
 from lit_tasks.core.checkpoint.state_dicts import find_state_dict
 from lit_tasks.core.checkpoint.tensors_only import read_tensors_only
 from lit_tasks.core.errors import InputError
@@ -68,7 +69,7 @@ class CheckpointFile:
             return find_state_dict(self.content, self.path, self.choice)
         return {k.removeprefix("module."): v for k, v in self.content.get("state_dict", {}).items()}
 
-    @property
+    @cached_property
     def description(self) -> Description:
         """In today's format."""
         if not self.is_ours:
@@ -82,6 +83,8 @@ class CheckpointFile:
                 f"{self.path} has format {saved['format']}; this lit_tasks reads up to "
                 f"{FORMAT_VERSION}. Upgrade it."
             )
+        if SHARDS in self.content:
+            return saved | {"names": json.loads(saved["names"])}
         return _from_format_1(saved, self.content) if saved["format"] == 1 else saved
 
 
@@ -132,6 +135,8 @@ def read_checkpoint(path: str | Path) -> CheckpointFile:
         saved = read_json(description_beside(file))
         if isinstance(saved, dict) and {"format", "task", "model"} <= saved.keys():
             content = {"state_dict": content, KEY: saved}
+    if KEY in content:
+        locate_tables(content, file)
     return CheckpointFile(file, content, choice)
 
 
