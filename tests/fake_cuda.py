@@ -156,5 +156,6 @@ def faults_of(config):
 
 if __name__ == "__main__":
     torch.__future__.set_overwrite_module_params_on_conversion(True)
+    torch.cuda.get_device_properties = lambda _: SimpleNamespace(total_memory=2**34)
     configs = json.loads(Path(sys.argv[1]).read_text())
     Path(sys.argv[2]).write_text(json.dumps({k: faults_of(v) for k, v in configs.items()}))

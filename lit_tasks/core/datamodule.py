@@ -176,6 +176,11 @@ class TaskDataModule(Rebuildable, LightningDataModule):
         """A training batch after the device's share of the augmentation."""
         return with_pixels(batch, self._augment(batch[0] / 255)) if self._augment else batch
 
+    def compile_augmentations(self) -> None:
+        """Their draws still follow from the step's seed, but are other ones than without this."""
+        if self._augment:
+            self._augment.compile()
+
     @cached_property
     def folder(self) -> Path:
         """The data folder that ``root`` stands for."""

@@ -222,6 +222,13 @@ class TaskModule(Rebuildable, LightningModule):
         if self.compiles:
             # In place, since wrapping would rename the weights.
             self.net.compile()
+            if self.device.type != "cpu":
+                self.compile_small_steps()
+
+    def compile_small_steps(self) -> None:
+        """Fuse the work round the net, whose many launches keep an accelerator waiting."""
+        if data := self._data():
+            data.compile_augmentations()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         try:

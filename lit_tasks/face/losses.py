@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lit_tasks.core.errors import InputError, check_fractions
 from lit_tasks.face.margins import Margin
-from lit_tasks.face.partial_fc.negatives import ScoreNegatives, Settings
+from lit_tasks.face.partial_fc.negatives import ScoreNegatives, Settings, fused
 from lit_tasks.face.partial_fc.optimizers import gradient_values
 from lit_tasks.face.partial_fc.shards import Shard
 
@@ -33,6 +33,7 @@ class MarginSoftmax(nn.Module):
 
     Attributes:
         centres: ``[num_classes, K * D]``, or this rank's rows of that after ``split``.
+        compiled: Set it to have the loss and its gradient compiled, which saves a GPU launches.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class MarginSoftmax(nn.Module):
         self.sample_rate = sample_rate
         self.interclass_filter = interclass_filter
         self.shard = Shard(num_classes)
+        self.compiled = False
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """The mean loss, and the accuracy without margin, of ``[B, D]`` and ``[B]``.
@@ -74,11 +76,8 @@ class MarginSoftmax(nn.Module):
         with torch.autocast(device, enabled=False):
             embeddings = self.shard.share(embeddings.to(wide))
             scores = self._score_own_rows(embeddings, self.shard.gather(labels.long()), dtype)
-            totals, tops, targets = self.shard.gather(scores[None]).unbind(1)
-            targets, scale = targets.sum(0), self.margin.scale
-            with_margin = scale * self.margin(targets, embeddings.detach().norm(dim=1))
-            loss = F.softplus(totals.logsumexp(0) - with_margin).mean()
-            return loss, (scale * targets > tops.amax(0)).float().mean()
+            scores = self.shard.gather(scores[None])
+            return fused(_loss_and_accuracy, self.compiled)(scores, embeddings, self.margin)
 
     def _score_own_rows(self, embeddings: Tensor, labels: Tensor, dtype: torch.dtype) -> Tensor:
         """``[3, B]``: the negatives' log-sum-exp and top logit; the target, or 0 if not here."""
@@ -90,15 +89,14 @@ class MarginSoftmax(nn.Module):
             places = torch.where(here, torch.searchsorted(rows, places), -1)
         queries = F.normalize(embeddings) if margin.normalized else embeddings
         limit = self.interclass_filter and self.interclass_filter * margin.scale
-        settings = Settings(margin.normalized, limit, dtype, self.shard)
+        # Where the batch's own rows may outnumber the sample, its size changes at every step.
+        steady = rows is None or len(rows) > len(places)
+        settings = Settings(margin.normalized, limit, dtype, self.shard, self.compiled and steady)
         total, top, centres = ScoreNegatives.apply(
             queries * margin.scale, self.centres, rows, places, settings
         )
-        # Taken apart from the matrix product, which autocast rounds too coarsely for acos.
-        centres = centres.view(len(queries), -1, self.embedding_size).to(queries.dtype)
-        centres = F.normalize(centres, dim=2) if margin.normalized else centres
-        targets = (centres * queries[:, None]).sum(2).amax(1)
-        return torch.stack([total, top, targets * here])
+        targets = fused(_targets, self.compiled)(queries, centres, here, margin.normalized)
+        return torch.stack([total, top, targets])
 
     def _sample(self, places: Tensor) -> Tensor | None:
         """Sorted rows that include ``places``, or None for all."""
@@ -171,6 +169,21 @@ class MarginSoftmax(nn.Module):
         if learning:
             torch._foreach_mul_(own + others, (max_norm / (norm + 1e-6)).clamp(max=1))
         return norm
+
+
+def _targets(queries: Tensor, centres: Tensor, here: Tensor, normalized: bool) -> Tensor:
+    """Taken apart from the matrix product, which autocast rounds too coarsely for acos."""
+    centres = centres.view(len(queries), -1, queries.shape[1]).to(queries.dtype)
+    centres = F.normalize(centres, dim=2) if normalized else centres
+    return (centres * queries[:, None]).sum(2).amax(1) * here
+
+
+def _loss_and_accuracy(scores: Tensor, embeddings: Tensor, margin: Margin) -> tuple[Tensor, Tensor]:
+    totals, tops, targets = scores.unbind(1)
+    targets = targets.sum(0)
+    with_margin = margin.scale * margin(targets, embeddings.detach().norm(dim=1))
+    loss = F.softplus(totals.logsumexp(0) - with_margin).mean()
+    return loss, (margin.scale * targets > tops.amax(0)).float().mean()
 
 
 def _make_room(head: MarginSoftmax, weights: dict[str, Tensor], prefix: str, *_: object) -> None:

@@ -124,6 +124,10 @@ class FaceRecognition(TaskModule):
         loss, accuracy = self.head(self(images), labels)
         return Losses({"margin_softmax": loss}, accuracy)
 
+    def compile_small_steps(self) -> None:
+        super().compile_small_steps()
+        self.head.compiled = True
+
     def make_metric(self, dataset: Any) -> PairVerification:
         pairs = dataset.pairs if isinstance(dataset, HasPairs) else None
         return PairVerification(pairs, self.head.margin.scale)

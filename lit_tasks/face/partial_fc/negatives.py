@@ -4,8 +4,9 @@ Autograd would normalise the whole table and keep several copies of it and of th
 centres pass through the cache a chunk at a time, and logits are scaled by inverse norms instead.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -16,11 +17,22 @@ from lit_tasks.face.partial_fc.shards import Shard
 
 # Finite, since backward multiplies logits by their probabilities.
 EXCLUDED = -1e30
+# A chunk's logits and gradients take several times its own room.
+CHUNKS_IN_MEMORY = 256
 
 
 def chunk_rows(table: Tensor) -> int:
-    """Enough rows to fill a CPU's cache, or to keep an accelerator busy."""
-    return 2048 if table.is_cpu else 32768
+    """Enough rows to fill a CPU's cache. On a GPU each chunk costs launches, so it takes few."""
+    if not table.is_cuda:
+        return 2048 if table.is_cpu else 32768
+    memory = torch.cuda.get_device_properties(table.device).total_memory
+    return max(2048, memory // CHUNKS_IN_MEMORY // (table.shape[1] * table.element_size()))
+
+
+@cache
+def fused(function: Callable, compiled: bool) -> Callable:
+    """The function, or a compiled one that launches a few kernels for its many small steps."""
+    return torch.compile(function, dynamic=False) if compiled else function
 
 
 @dataclass(frozen=True)
@@ -32,12 +44,14 @@ class Settings:
         limit: Logits above this count as 0 and get no gradient.
         dtype: The type of the matrix products.
         shard: The ranks that must agree on an overflow.
+        compiled: Whether each chunk goes through compiled code.
     """
 
     normalized: bool
     limit: float | None
     dtype: torch.dtype
     shard: Shard
+    compiled: bool = False
 
 
 def _chunks(centres: Tensor, rows: Tensor | None) -> Iterator[Tensor]:
@@ -64,26 +78,15 @@ class ScoreNegatives(torch.autograd.Function):
         places: Tensor,
         settings: Settings,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        count, size = queries.shape
+        score = fused(_score_chunk, settings.compiled)
         narrow, saved, sums, tops, start = queries.to(settings.dtype), [], [], [], 0
         for chunk in _chunks(centres, rows):
-            vectors = chunk.view(-1, size)
-            logits = (narrow @ vectors.to(settings.dtype).T).to(queries.dtype)
-            inverse = nearest = None
-            if settings.normalized:
-                inverse = vectors.norm(dim=1, dtype=queries.dtype).clamp_(min=1e-12).reciprocal_()
-                logits.mul_(inverse)
-            if len(vectors) > len(chunk):
-                logits, nearest = logits.view(count, len(chunk), -1).max(2, keepdim=True)
-                logits = logits.squeeze(2)
-            own = places[:, None] - start
-            column = own.clamp(0, len(chunk) - 1)
-            logits.scatter_add_(1, column, (own == column).to(logits.dtype) * EXCLUDED)
-            saved += [logits, inverse, nearest]
-            tops.append(logits.amax(1))
-            if settings.limit is not None:
-                logits = logits.masked_fill(logits > settings.limit, 0)
-            sums.append(logits.logsumexp(1))
+            chunk_sum, chunk_top, *kept = score(
+                narrow, chunk, places - start, queries.dtype, settings
+            )
+            sums.append(chunk_sum)
+            tops.append(chunk_top)
+            saved += kept
             start += len(chunk)
         total, top = torch.stack(sums).logsumexp(0), torch.stack(tops).amax(0)
         ctx.settings = settings
@@ -101,29 +104,14 @@ class ScoreNegatives(torch.autograd.Function):
         queries_grad = torch.zeros_like(narrow, dtype=total.dtype)
         rows_grad = centres.new_empty(len(centres if rows is None else rows), centres.shape[1])
         outputs = rows_grad.split(chunk_rows(centres))
-        buffer = narrow.new_empty(outputs[0].numel() // narrow.shape[1], narrow.shape[1])
+        # Reused on a CPU, where it stays in the cache. The compiler plans its own.
+        shape = outputs[0].numel() // narrow.shape[1], narrow.shape[1]
+        buffer = None if settings.compiled else narrow.new_empty(shape)
+        gradients = fused(_chunk_gradients, settings.compiled)
         per_chunk = saved[0::3], saved[1::3], saved[2::3]
-        for chunk, output, logits, inverse, nearest in zip(
-            _chunks(centres, rows), outputs, *per_chunk, strict=True
-        ):
-            vectors = chunk.view(-1, narrow.shape[1])
-            grad_logits = (logits - total[:, None]).exp_().mul_(total_grad[:, None])
-            if settings.limit is not None:
-                grad_logits.masked_fill_(logits > settings.limit, 0)
-            if nearest is not None:
-                grad_logits, logits = (
-                    _to_sub_centres(x, nearest, vectors) for x in (grad_logits, logits)
-                )
-            # A unit vector cannot grow along itself: that part of the gradient is taken off.
-            along = vectors.new_zeros(1)
-            if inverse is not None:
-                along = (grad_logits * logits).sum(0).mul_(inverse.square())
-                grad_logits.mul_(inverse)
-            grad_logits = grad_logits.to(settings.dtype)
-            queries_grad += grad_logits @ vectors.to(settings.dtype)
-            grad_vectors = torch.mm(grad_logits.T, narrow, out=buffer[: len(vectors)])
-            torch.addcmul(
-                grad_vectors, vectors, along[:, None], value=-1, out=output.view_as(vectors)
+        for chunk, output, *kept in zip(_chunks(centres, rows), outputs, *per_chunk, strict=True):
+            queries_grad += gradients(
+                narrow, chunk, total, total_grad, *kept, settings, output, buffer
             )
         rows_grad.index_add_(0, places.clamp(min=0), own_grad)
         if settings.dtype == torch.float16 and settings.shard.world_size > 1:
@@ -135,6 +123,58 @@ class ScoreNegatives(torch.autograd.Function):
             )
             _keep_coalesced(centres, len(rows))
         return queries_grad, rows_grad, None, None, None
+
+
+def _score_chunk(
+    narrow: Tensor, chunk: Tensor, places: Tensor, wide: torch.dtype, settings: Settings
+) -> tuple[Any, ...]:
+    """The log-sum-exp and top logit, then the logits, inverse norms and nearest sub-centres."""
+    vectors = chunk.view(-1, narrow.shape[1])
+    logits = (narrow @ vectors.to(narrow.dtype).T).to(wide)
+    inverse = nearest = None
+    if settings.normalized:
+        inverse = vectors.norm(dim=1, dtype=wide).clamp_(min=1e-12).reciprocal_()
+        logits.mul_(inverse)
+    if len(vectors) > len(chunk):
+        logits, nearest = logits.view(len(narrow), len(chunk), -1).max(2, keepdim=True)
+        logits = logits.squeeze(2)
+    own = places[:, None]
+    column = own.clamp(0, len(chunk) - 1)
+    logits.scatter_add_(1, column, (own == column).to(logits.dtype) * EXCLUDED)
+    counted = logits if settings.limit is None else logits.masked_fill(logits > settings.limit, 0)
+    return counted.logsumexp(1), logits.amax(1), logits, inverse, nearest
+
+
+def _chunk_gradients(
+    narrow: Tensor,
+    chunk: Tensor,
+    total: Tensor,
+    total_grad: Tensor,
+    logits: Tensor,
+    inverse: Tensor | None,
+    nearest: Tensor | None,
+    settings: Settings,
+    output: Tensor,
+    buffer: Tensor | None,
+) -> Tensor:
+    """Write the chunk's gradient to ``output``, and return its share of the queries'."""
+    vectors = chunk.view(-1, narrow.shape[1])
+    grad_logits = (logits - total[:, None]).exp_().mul_(total_grad[:, None])
+    if settings.limit is not None:
+        grad_logits.masked_fill_(logits > settings.limit, 0)
+    if nearest is not None:
+        grad_logits, logits = (_to_sub_centres(x, nearest, vectors) for x in (grad_logits, logits))
+    # A unit vector cannot grow along itself: that part of the gradient is taken off.
+    along = vectors.new_zeros(1)
+    if inverse is not None:
+        along = (grad_logits * logits).sum(0).mul_(inverse.square())
+        grad_logits.mul_(inverse)
+    grad_logits = grad_logits.to(narrow.dtype)
+    products = torch.mm(
+        grad_logits.T, narrow, out=None if buffer is None else buffer[: len(vectors)]
+    )
+    torch.addcmul(products, vectors, along[:, None], value=-1, out=output.view_as(vectors))
+    return grad_logits @ vectors.to(narrow.dtype)
 
 
 def _keep_coalesced(centres: Tensor, count: int) -> None:
