@@ -34,7 +34,8 @@ def test_a_released_run_resumes_with_its_own_split(name, monkeypatch):
     assert scored.names("data") == FINISHED[name]["validated"]
     weights = torch.load("run/checkpoints/last.ckpt")["state_dict"].values()
     norms = [float(tensor.double().norm()) for tensor in weights if tensor.ndim > 1]
-    assert norms == pytest.approx(FINISHED[name]["weight_norms"], rel=1e-4)
+    # The released code itself differs by 4e-4 between processors.
+    assert norms == pytest.approx(FINISHED[name]["weight_norms"], rel=2e-3)
 
 
 @pytest.mark.parametrize("name", FINISHED)
