@@ -26,7 +26,9 @@ def records(run, count):
     return [torch.load(run.folder / f"rank{rank}.pt") for rank in range(count)]
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(
+    "task", [pytest.param(task, marks=[pytest.mark.slow] * (task != "pose")) for task in TASKS]
+)
 @pytest.mark.parametrize("devices", [pytest.param(2, marks=pytest.mark.slow), 3])
 def test_scores_do_not_depend_on_the_number_of_processes(task, devices, new_run):
     run = new_run(task, f"--data.eval_batch_size={EVAL_BATCH[task]}", "--trainer.max_steps=12")
@@ -44,6 +46,7 @@ def test_scores_do_not_depend_on_the_number_of_processes(task, devices, new_run)
     assert any(0 < score < 1 for score in during_fit.values())
 
 
+@pytest.mark.slow
 def test_validate_alone_with_an_idle_rank(new_run):
     run = new_run("gait").fit()
     alone = run.metrics
@@ -68,6 +71,7 @@ def test_a_run_moves_to_two_processes_with_the_same_samples_and_schedule(new_run
         assert first["rates"][step] == whole["rates"][step]
 
 
+@pytest.mark.slow
 def test_ranks_stay_identical_after_the_backbone_thaws(new_run):
     args = ["--fine_tune.freeze_backbone_epochs=1", "--trainer.sync_batchnorm=true"]
     run = new_run("face", *args, "--checkpoints.every_n_epochs=1", "--trainer.max_steps=12", RECORD)
@@ -164,6 +168,7 @@ def test_the_other_launchers_train_and_resume(strategy, new_run):
     assert run.checkpoint()["global_step"] == 6
 
 
+@pytest.mark.slow
 def test_a_users_metric_is_scored_with_an_idle_rank(new_run):
     area = {"class_path": "torchmetrics.classification.MulticlassAUROC"}
     run = new_run("classification", f"--model.metrics={json.dumps({'auroc': area})}").fit()
@@ -172,6 +177,7 @@ def test_a_users_metric_is_scored_with_an_idle_rank(new_run):
     assert run.metrics["test/auroc"] == alone["val/auroc"]
 
 
+@pytest.mark.slow
 def test_a_rank_is_idle_for_one_pair_set_and_busy_for_another(new_run, tiny):
     root = shutil.copytree(tiny["face"], Path("data"))
     pairs = (root / "pairs.txt").read_text().splitlines(True)
@@ -198,9 +204,8 @@ main(sys.argv[1:])
 """
 
 
-@pytest.mark.parametrize(
-    "subcommand", ["validate", pytest.param("predict", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("subcommand", ["validate", "predict"])
 def test_no_process_group_outlives_the_command(subcommand, new_run, tmp_path):
     """One that does aborts a finished run now and then."""
     run, program = new_run("classification").fit(), tmp_path / "program.py"

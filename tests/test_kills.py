@@ -77,13 +77,13 @@ def test_one_process(task, new_run):
     check_kills(new_run, task, [signal.SIGKILL, signal.SIGTERM])
 
 
-@pytest.mark.parametrize(
-    "task", [pytest.param(task, marks=[pytest.mark.slow] * (task != "gait")) for task in TASKS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("task", TASKS)
 def test_two_processes(task, new_run):
     check_kills(new_run, task, [signal.SIGKILL, signal.SIGTERM], devices=2)
 
 
+@pytest.mark.slow
 def test_ctrl_c_with_and_without_workers(new_run):
     check_kills(new_run, "face", [signal.SIGINT, signal.SIGINT], steps=64)
 

@@ -58,6 +58,7 @@ def test_the_rows_agree_with_the_scores(task, new_run):
         assert column(rows, "correct").mean() == pytest.approx(headline, abs=0.02)
 
 
+@pytest.mark.slow
 def test_rows_keep_their_files_past_ranks_limits_and_unreadable_samples(new_run, tiny):
     root = shutil.copytree(tiny["classification"], Path("data"))
     run = new_run("classification", "--data.root=data", "--data.eval_batch_size=3").fit()

@@ -193,7 +193,9 @@ def test_other_pixels_under_the_same_names_are_other_data(task, new_run, tiny, c
 
 @every_task
 @pytest.mark.parametrize("mend", ["replace", "remove"])
-@pytest.mark.parametrize("damaged", ["from the start", "later"])
+@pytest.mark.parametrize(
+    "damaged", [pytest.param("from the start", marks=pytest.mark.slow), "later"]
+)
 def test_a_run_resumes_once_a_damaged_file_is_mended(task, mend, damaged, new_run, tiny):
     root = shutil.copytree(tiny[task], Path("data"))
     path = min(root.glob({"gait": "*/*/*/*", "pose": "images/train*"}.get(task, "train/*/*")))

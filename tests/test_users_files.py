@@ -296,6 +296,7 @@ def test_one_fault_in_millions_is_no_large_share_but_a_bad_disk_is():
         tally.note(batch, {100: "one more"})
 
 
+@pytest.mark.slow
 def test_a_fault_on_another_rank_ends_the_run_with_its_message(new_run, tiny):
     second_rank = [draw.sample for draw in small_data("face", tiny["face"]).train_sampler(2, 1)]
     shutil.copytree(tiny["face"], "data")

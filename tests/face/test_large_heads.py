@@ -90,6 +90,7 @@ def test_a_run_that_was_saved_whole_goes_on_in_shards(new_run, monkeypatch):
     assert torch.equal(tables(run.fit())["table-0"], expected)
 
 
+@pytest.mark.slow
 def test_a_stop_at_any_change_of_files_loses_nothing(new_run, monkeypatch):
     class Killed(BaseException):
         pass

@@ -28,6 +28,7 @@ def test_three_ranks_equal_one_in_a_users_own_module():
     assert finish(start([*torchrun, "-m", "tests.face.sharded_program"])).count("checked") == 3
 
 
+@pytest.mark.slow
 def test_a_sampled_run_resumes_on_other_numbers_of_ranks(new_run, monkeypatch):
     args = (
         *ALIKE,

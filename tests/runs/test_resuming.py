@@ -260,6 +260,7 @@ def test_a_kill_between_last_and_best_loses_neither(new_run):
     assert run.fit().path("best").read_bytes() == run.path().read_bytes()
 
 
+@pytest.mark.slow
 def test_two_runs_cannot_share_a_folder(new_run):
     run = new_run()
     with RunFolder(run.folder).locked():
