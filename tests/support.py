@@ -24,6 +24,7 @@ from lit_tasks.pose import demo as pose_demo
 
 REPO = Path(__file__).parents[1]
 TASKS = ["classification", "face", "gait", "pose"]
+TASKS_SLOW_BUT_POSE = [pytest.param(t, marks=[pytest.mark.slow] * (t != "pose")) for t in TASKS]
 HEADLINES = {"classification": "top1", "face": "accuracy", "gait": "rank1", "pose": "ap"}
 # Each has 48 training samples, so that an epoch is 8 batches of 6.
 TINY_DEMOS = {

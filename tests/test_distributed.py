@@ -10,7 +10,7 @@ from lightning import Callback
 
 from lit_tasks.cli import main
 from tests.support import (
-    TASKS,
+    TASKS_SLOW_BUT_POSE,
     assert_identical,
     callbacks_arg,
     finish,
@@ -26,9 +26,7 @@ def records(run, count):
     return [torch.load(run.folder / f"rank{rank}.pt") for rank in range(count)]
 
 
-@pytest.mark.parametrize(
-    "task", [pytest.param(task, marks=[pytest.mark.slow] * (task != "pose")) for task in TASKS]
-)
+@pytest.mark.parametrize("task", TASKS_SLOW_BUT_POSE)
 @pytest.mark.parametrize("devices", [pytest.param(2, marks=pytest.mark.slow), 3])
 def test_scores_do_not_depend_on_the_number_of_processes(task, devices, new_run):
     run = new_run(task, f"--data.eval_batch_size={EVAL_BATCH[task]}", "--trainer.max_steps=12")

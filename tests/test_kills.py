@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests.support import STEPS_PER_EPOCH, TASKS, assert_identical, finish
+from tests.support import STEPS_PER_EPOCH, TASKS, TASKS_SLOW_BUT_POSE, assert_identical, finish
 
 # A save at every step makes a kill likely to land in the middle of a write.
 ARGS = ("--average.decay=0.9", "--trainer.val_check_interval=5")
@@ -70,9 +70,7 @@ def check_kills(new_run, task, signals, devices=1, steps=48):
         )
 
 
-@pytest.mark.parametrize(
-    "task", [pytest.param(task, marks=[pytest.mark.slow] * (task != "pose")) for task in TASKS]
-)
+@pytest.mark.parametrize("task", TASKS_SLOW_BUT_POSE)
 def test_one_process(task, new_run):
     check_kills(new_run, task, [signal.SIGKILL, signal.SIGTERM])
 
