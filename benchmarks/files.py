@@ -38,11 +38,17 @@ def _faces(count):
     return [jpeg(rng, 112, 112) for _ in range(count)]
 
 
+def _pair_bin(faces):
+    same = [number % 2 == 0 for number in range(FACE_PAIRS)]
+    return pickle.dumps((faces[: 2 * FACE_PAIRS], same))
+
+
 def write_identities(scratch, count=FACE_CLASSES):
-    """MS1MV3's number of identities, with one face each."""
-    faces = _faces(256)
+    """MS1MV3's number of identities, with one face each, and a pair set of other faces."""
+    faces = _faces(256 + 2 * FACE_PAIRS)
+    write(scratch / "identities/lfw.bin", _pair_bin(faces[256:]))
     for number in range(count):
-        write(scratch / f"identities/{number}/0.jpg", faces[number % len(faces)])
+        write(scratch / f"identities/{number}/0.jpg", faces[number % 256])
 
 
 def write_faces(scratch):
@@ -77,8 +83,7 @@ def write_faces(scratch):
     write(scratch / "faces/tfrecord/train.tfrecord", b"".join(tf))
     write(scratch / "faces/ofrecord/part-0", b"".join(of))
     pack_faces(scratch / "faces/folders", scratch / "faces/recordio")
-    pairs = faces[: 2 * FACE_PAIRS], [number % 2 == 0 for number in range(FACE_PAIRS)]
-    write(scratch / "faces/pairs/lfw.bin", pickle.dumps(pairs))
+    write(scratch / "faces/pairs/lfw.bin", _pair_bin(faces))
 
 
 def write_coco(scratch, per_photo=PER_PHOTO):

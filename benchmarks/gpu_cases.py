@@ -66,7 +66,7 @@ def trainings(tiny):
             None,
             "face/ms1mv3_r50",
             "",
-            [*training.FACE, f"--data.root=:noise:{many}", "--model.sample_rate=0.1"],
+            ["--data.val_pairs=[]", f"--data.root=:noise:{many}", "--model.sample_rate=0.1"],
             partial(plain.face, many, 0.1),
             (peers.ARCFACE, partial(arcface, rec="synthetic", num_classes=many, sample_rate=0.1)),
         ),

@@ -166,7 +166,8 @@ def case(name, prepare, our_side, peer, checkout, batch):
     return Case(f"training/{name}", partial(ours, config, root, batch, args), rivals, prepare)
 
 
-FACE, GAIT = ["--data.val_pairs=[]"], ["--data.val_subjects=2", "--data.sequences_per_subject=2"]
+FACE = ["--data.val_pairs=lfw.bin"]
+GAIT = ["--data.val_subjects=2", "--data.sequences_per_subject=2"]
 CASES = [
     case(
         "iresnet18",

@@ -7,6 +7,9 @@ from benchmarks import files, peers
 from benchmarks.harness import Case, Rival
 from benchmarks.training import product_rate
 
+# Of both sides. OpenGait scores one sequence at a time on each device.
+BATCH = 32
+
 
 def ours(config, root, args, meter):
     """``lit-tasks validate`` twice; the second is timed from its first batch to its reports."""
@@ -57,7 +60,7 @@ def arcface(meter):
     net = get_model("r18", fp16=True).cuda().eval()
     pairs = [images, images.flip(-1)], same
     meter.start()
-    return meter.time(lambda: verification.test(pairs, lambda x: net(x.cuda()), 10, 10), repeats=1)
+    return meter.time(partial(verification.test, pairs, lambda x: net(x.cuda()), BATCH), repeats=1)
 
 
 def hrnet(meter):
@@ -72,7 +75,7 @@ def hrnet(meter):
 
     net = torch.nn.DataParallel(get_pose_net(config, is_train=False)).cuda()
     people = peer_people(config, "val2017")
-    loader = torch.utils.data.DataLoader(people, 32, num_workers=peers.workers())
+    loader = torch.utils.data.DataLoader(people, BATCH, num_workers=peers.workers())
     meter.start()
     return meter.time(
         lambda: validate(config, loader, people, net, JointsMSELoss(True), ".", "."), 1
@@ -101,8 +104,8 @@ def case(task, prepare, peer, checkout, *our_side):
     return Case(f"validation/{task}", partial(ours, *our_side), [rival], prepare)
 
 
-FACE = ["--model.net.depth=18", "--data.val_pairs=lfw.bin"]
-POSE = ["--model.net.pretrained=false", "--data.val_boxes=null"]
+FACE = ["--model.net.depth=18", "--data.val_pairs=lfw.bin", f"--data.eval_batch_size={BATCH}"]
+POSE = ["--model.net.pretrained=false", "--data.val_boxes=null", f"--data.eval_batch_size={BATCH}"]
 CASES = [
     case("face", files.write_faces, arcface, peers.ARCFACE, "face/ms1mv3_r50", "faces/pairs", FACE),
     case("pose", files.write_coco, hrnet, "HRNet", "pose/coco_hrnet_w32", "coco", POSE),
@@ -113,6 +116,6 @@ CASES = [
         "OpenGait",
         "gait/casia_b_gaitbase",
         "gait/pickles",
-        ["--data.val_subjects=2"],
+        ["--data.val_subjects=2", "--data.eval_batch_size=1"],
     ),
 ]
