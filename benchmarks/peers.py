@@ -91,12 +91,15 @@ def without_cuda(mixed=False):
 def tune(compile):
     """After ``without_cuda``: what any user of a peer can turn on in a few lines.
 
-    That is channels-last, cuDNN's autotuning, TF32, a fused optimiser, and perhaps the compiler.
+    That is channels-last, cuDNN's autotuning, TF32, a fused optimiser, perhaps the compiler, and
+    an allocator that keeps freed memory.
     """
     import torch
 
     from lit_tasks.core.nn.layers import in_fastest_layout
+    from lit_tasks.runs.hardware import keep_freed_memory
 
+    keep_freed_memory()
     wrapper = torch.nn.parallel.DistributedDataParallel
     wrap = wrapper.__init__
 

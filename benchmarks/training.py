@@ -146,6 +146,10 @@ def opengait(recipe, batch, mixed, meter, tuned=False, per_subject=2):
 
 
 def timm(batch, mixed, meter, tuned=False):
+    if tuned:
+        from lit_tasks.runs.hardware import keep_freed_memory
+
+        keep_freed_memory()
     flags = ["--channels-last", "--opt-kwargs", "fused=True"] * tuned
     flags += ["--torchcompile"] * (tuned and gains_by_compiling("classification"))
     args = ["--data-dir", meter.scratch / "imagenet", "--val-split", "val", "--model", "resnet18"]
