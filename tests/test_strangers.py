@@ -37,6 +37,21 @@ def test_the_share_of_strangers_named_is_near_the_rate_for_any_gallery(people, e
     assert rate / 5 < sum(named) / len(named) < 1.5 * rate
 
 
+def test_people_whom_training_pushed_apart_do_not_lower_the_threshold():
+    # Trained people are at right angles to each other, and strangers lie anywhere between them.
+    trained = F.normalize(torch.eye(32)[:27, None] + 0.05 * torch.randn(27, 8, 32), dim=2)
+    held_out, people = samples_of(5, 8), torch.arange(5).repeat_interleave(8)
+    validated = summarize(impostor_scores(cosines(held_out, held_out), people))
+    names = [f"{n // 8}/{n}.png" for n in range(32 * 8)]
+    gallery = Gallery(names, torch.cat([trained.flatten(0, 1), held_out]), cosines)
+    nearest = cosines(samples_of(4000, 1), gallery.embeddings).amax(1)
+    aware, unaware = (
+        (nearest > gallery.threshold(0.01, validated, map(str, range(count)))).float().mean()
+        for count in (27, 0)
+    )
+    assert aware < 0.02 < unaware
+
+
 def test_a_large_gallery_supports_the_rate_alone_and_a_small_one_does_not():
     names = [f"{n}.png" for n in range(100)]
     gallery = Gallery(names, samples_of(100, 1), cosines)

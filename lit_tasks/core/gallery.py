@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -73,32 +73,46 @@ class Gallery:
             for ranked in zip(*columns, strict=True)
         ]
 
-    def threshold(self, stranger_rate: float, validated: Impostors | None) -> float:
+    def threshold(
+        self, stranger_rate: float, validated: Impostors | None, trained: Iterable[str] = ()
+    ) -> float:
         """The similarity above which that share of strangers would be named.
 
         Validation's impostor scores and the gallery's own each give one. The more people the
         gallery has, the more its own counts.
+
+        Training pushes its people further apart than any stranger is, so the scores between two of
+        ``trained`` are left out. The rest are then likely to include validation's, and only the
+        larger of the two sets counts.
         """
         if not 0 < stranger_rate < 1:
             raise InputError(f"stranger_rate is {stranger_rate}. Give a share such as 0.01.")
-        rows = subsample_per_identity(self._people.cpu().numpy(), SAMPLES_COMPARED)
-        some = self.embeddings[rows]
-        own = summarize(impostor_scores(self.similarity(some, some), self._people[rows]))
+        learnt = set(self.identities).intersection(trained)
+        own, unbiased = self._impostors(learnt)
+        plenty = unbiased if unbiased and unbiased["ranks"][-1] >= MIN_OWN_SCORES else None
         ask = partial(threshold_for, comparisons=len(self.names))
-        plenty = own if own and own["ranks"][-1] >= MIN_OWN_SCORES else None
-        sources = (validated, VALIDATION_WEIGHT), (plenty, self.size)
         found = [
-            (t, weight)
-            for one, weight in sources
-            if (t := ask(stranger_rate, impostors=one)) is not None
+            (one["ranks"][-1], threshold, weight)
+            for one, weight in ((validated, VALIDATION_WEIGHT), (plenty, self.size))
+            if one and (threshold := ask(stranger_rate, impostors=one)) is not None
         ]
         if not found:
             raise InputError(
                 f"Neither the checkpoint's validation nor the gallery has enough people to tell "
-                f"how {stranger_rate:.2%} of strangers would score. Add people to the gallery, "
-                "raise --stranger_rate, or give --threshold."
+                f"how {stranger_rate:.2%} of strangers would score. Add people who were not "
+                "trained on to the gallery, raise --stranger_rate, or give --threshold."
             )
+        _, thresholds, weights = zip(*([max(found)] if learnt else found), strict=True)
         least = ask(1 - (1 - stranger_rate) ** OWN_LEEWAY, impostors=own)
-        return max(
-            statistics.fmean(*zip(*found, strict=True)), -math.inf if least is None else least
+        return max(statistics.fmean(thresholds, weights), -math.inf if least is None else least)
+
+    def _impostors(self, learnt: set[str]) -> tuple[Impostors | None, Impostors | None]:
+        """The gallery's own scores, and those of them that are not between two of ``learnt``."""
+        rows = subsample_per_identity(self._people.cpu().numpy(), SAMPLES_COMPARED)
+        some, people = self.embeddings[rows], self._people[rows]
+        alike = self.similarity(some, some)
+        seen = torch.tensor([self.identities[row] in learnt for row in rows], device=alike.device)
+        unbiased = alike.masked_fill(seen[:, None] & seen, torch.nan)
+        return summarize(impostor_scores(alike, people)), summarize(
+            impostor_scores(unbiased, people)
         )

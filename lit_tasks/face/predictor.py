@@ -132,7 +132,9 @@ class FacePredictor(Predictor[FaceRecognition]):
                 saved_gallery.write_gallery(self.save_gallery, saved_gallery.SavedGallery(*arrays))
             if self.threshold is None:
                 validated = self.module.description["impostors"]
-                self.threshold = known.threshold(self.stranger_rate, validated)
+                self.threshold = known.threshold(
+                    self.stranger_rate, validated, self.module.names or ()
+                )
             log.info(
                 f"The gallery has {len(known.names):,} faces of {known.size:,} people. "
                 f"A face is unknown below a cosine of {self.threshold:.3f}."

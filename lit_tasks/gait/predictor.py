@@ -112,7 +112,9 @@ class GaitPredictor(Predictor[GaitRecognition]):
         )
         if self.threshold is None:
             validated = self.module.description["impostors"]
-            self.threshold = -self._known.threshold(self.stranger_rate, validated)
+            self.threshold = -self._known.threshold(
+                self.stranger_rate, validated, self.module.names or ()
+            )
         log.info(f"A walker is unknown above a distance of {self.threshold:.3f}.")
         ranked = self.ranked_columns(
             min(self.top_k, self._known.size), "identity", "distance", "match"
