@@ -57,6 +57,13 @@ def test_without_a_pair_list_pairs_come_from_the_val_folder(tiny):
         assert (paths[first].parent == paths[second].parent) == same
 
 
+def test_a_person_who_is_named_like_a_split_is_pointed_out(tiny, tmp_path):
+    shutil.copytree(tiny["face"] / "train", "people")
+    shutil.move("people/train-000", "people/val")
+    with pytest.raises(InputError, match="if val is a person, rename"):
+        FaceDataModule("people").split("train")
+
+
 def test_identity_folders_alone_train_without_scores(new_run, tiny):
     run = new_run("face", f"--data.root={tiny['face'] / 'train'}").fit()
     assert "no validation split" in run.log

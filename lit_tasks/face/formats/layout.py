@@ -104,7 +104,8 @@ def identity_folders(root: Path, split: str) -> Path:
         other := next(filter(None, (split_folder(root, s) for s in SPLIT_NAMES)), None)
     ):
         raise InputError(
-            f"{root} has {other.name}/ but no {split}/. Name the folder of the identities."
+            f"{root} has {other.name}/ but no {split}/. Set data.root to the folder of the "
+            f"identities, or if {other.name} is a person, rename that folder."
         )
     return folder or root
 
