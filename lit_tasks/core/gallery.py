@@ -111,8 +111,9 @@ class Gallery:
         rows = subsample_per_identity(self._people.cpu().numpy(), SAMPLES_COMPARED)
         some, people = self.embeddings[rows], self._people[rows]
         alike = self.similarity(some, some)
+        own = summarize(impostor_scores(alike, people))
+        if not learnt:
+            return own, own
         seen = torch.tensor([self.identities[row] in learnt for row in rows], device=alike.device)
         unbiased = alike.masked_fill(seen[:, None] & seen, torch.nan)
-        return summarize(impostor_scores(alike, people)), summarize(
-            impostor_scores(unbiased, people)
-        )
+        return own, summarize(impostor_scores(unbiased, people))
