@@ -14,7 +14,9 @@ from tests.support import HEADLINES, TASKS
 def fit_and_predict(task, root):
     """The checkpoint that it predicts with, and that one's validation scores."""
     best = Path(f"runs/{task}/finetune/checkpoints/best.ckpt")
-    main(["fit", f"--config=configs/{task}/finetune.yaml", f"--data.root={root}"])
+    for command in ("inspect", "fit"):
+        main([command, f"--config=configs/{task}/finetune.yaml", f"--data.root={root}"])
+    main(["validate", f"--config=runs/{task}/finetune/config.yaml"])
     main(["predict", f"--ckpt_path={best}", f"--input={inputs_of(task, root)}", "--output=out"])
     return best, torch.load(best)["lit_tasks"]["scores"]
 
